@@ -1,0 +1,88 @@
+"""Named ways in which data sets pack values into files. Each unpacks (height, width, channels) to plain values."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .errors import InputError
+
+NOCS_BACKGROUND = 32001
+HYPERSIM_FOCAL_PER_WIDTH = 886.81 / 1024
+
+
+def _require(values: np.ndarray, bits: int, channels: tuple[int, ...]) -> np.ndarray:
+    if values.dtype.kind not in "iu" or values.shape[2] not in channels or values.max() >= 2**bits:
+        raise InputError(
+            f"holds {values.shape[2]} channel(s) of {values.dtype}, and this encoding has "
+            f"{channels[0]} of {bits} bits. Check the encoding."
+        )
+    return values.astype(f"uint{bits}")
+
+
+def _tartanair_depth(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f":  # the first release has plain arrays
+        return values
+    return np.ascontiguousarray(_require(values, 8, (4,))[..., [2, 1, 0, 3]]).view("<f4")
+
+
+def _sunrgbd_depth(values: np.ndarray) -> np.ndarray:
+    values = _require(values, 16, (1,))
+    return (values >> 3) | (values << 13)
+
+
+def _nocs_depth(values: np.ndarray) -> np.ndarray:
+    if values.shape[2] > 1:  # the real captures are plain 16-bit files
+        channels = _require(values, 8, (4, 3)).astype(np.uint16)
+        values = channels[..., 1:2] * 256 + channels[..., :1]
+    return np.where(values == NOCS_BACKGROUND, 0, values)
+
+
+def _nocs_coordinates(values: np.ndarray) -> np.ndarray:
+    colours = _require(values, 8, (3, 4))[..., :3]
+    background = (colours == 255).all(2, keepdims=True) | (colours == 0).all(2, keepdims=True)
+    return np.where(background, np.nan, np.abs([0, 0, 1] - colours / 255))
+
+
+def _coco_panoptic_ids(values: np.ndarray) -> np.ndarray:
+    ids = _require(values, 8, (3, 4))[..., :3] @ 256.0 ** np.arange(3)[:, None]
+    return np.where(ids == 0, np.nan, ids)
+
+
+def _hypersim_depth(values: np.ndarray) -> np.ndarray:
+    """From distance along the ray to distance along the optical axis."""
+    height, width, _ = values.shape
+    rows, columns = (np.arange(side) - (side - 1) / 2 for side in (height, width))
+    slope = np.hypot(rows[:, None], columns) / (HYPERSIM_FOCAL_PER_WIDTH * width)
+    return values / np.hypot(slope, 1)[..., None]
+
+
+def _hypersim_photo(values: np.ndarray) -> np.ndarray:
+    """Tone-map radiance as the data set's previews do: the 90th percentile of brightness becomes 0.8."""
+    if values.dtype.kind != "f":
+        return values
+    radiance = np.nan_to_num(values.astype(np.float32), posinf=0).clip(min=0)
+    bright = max(np.percentile(radiance[..., :3] @ [0.3, 0.59, 0.11], 90), 1e-4)
+    return (0.8 * (radiance / bright) ** (1 / 2.2)).clip(max=1)
+
+
+def _float16_bits(values: np.ndarray) -> np.ndarray:
+    return _require(values, 16, (1,)).view(np.float16)
+
+
+ENCODINGS: dict[str, dict[str, Callable[[np.ndarray], np.ndarray]]] = {
+    "tartanair": {"depth": _tartanair_depth},
+    "sunrgbd": {"depth": _sunrgbd_depth},
+    "nocs": {"depth": _nocs_depth, "nocs": _nocs_coordinates},
+    "coco-panoptic": {"seg": _coco_panoptic_ids},
+    "hypersim": {"depth": _hypersim_depth, "rgb": _hypersim_photo, "seg": lambda ids: np.where(ids < 0, np.nan, ids)},
+    "dynamic-replica": {"depth": _float16_bits},
+}
+
+
+def unpacker(encoding: str | None, modality: str) -> Callable[[np.ndarray], np.ndarray] | None:
+    """How this encoding's files of this modality are unpacked; None where they are plain."""
+    if encoding is None:
+        return None
+    if (name := encoding.strip().lower().replace("_", "-")) not in ENCODINGS:
+        raise InputError(f"unknown encoding {encoding!r}. Choose from {', '.join(ENCODINGS)}.")
+    return ENCODINGS[name].get(modality)

@@ -1,0 +1,111 @@
+"""The table of modalities. Training, evaluation and the processor all read it, so they cannot disagree."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from .decoding import (
+    decode_distance,
+    decode_mask,
+    decode_nocs,
+    decode_normals,
+    decode_photo,
+    decode_plain,
+    decode_thermal,
+)
+from .errors import InputError
+from .files import Stored
+from .rendering import render_depth, render_disparity, render_mask, render_normals, render_thermal, render_unchanged
+from .resizing import Size, resize_depth, resize_disparity, resize_nearest, resize_smooth
+
+PHOTO = "rgb"
+
+
+def _mirror_image(values: Tensor) -> Tensor:
+    return values.flip(-1)
+
+
+def _mirror_vectors(values: Tensor) -> Tensor:
+    return values.flip(-1) * values.new_tensor([-1, 1, 1])[:, None, None]
+
+
+@dataclass(frozen=True)
+class Modality:
+    """How one kind of view is found, decoded, resized, flipped and rendered.
+
+    Tensors are float32 (channels, height, width) with NaN where missing. `render` returns one or three
+    channels in [0, 1]. `aliases` are further names for its folders, file suffixes and columns.
+    """
+
+    name: str
+    render: Callable[[Tensor], Tensor]
+    decode: Callable[[Stored], np.ndarray] = decode_plain
+    resize: Callable[[Tensor, Size], Tensor] = resize_nearest
+    flip: Callable[[Tensor], Tensor] = _mirror_image
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        singular = (self.name, *self.aliases)
+        return (*singular, *(f"{name}s" for name in singular))
+
+    def picture(self, values: Tensor) -> Tensor:
+        """Three channels in [0, 1], from values at their final size."""
+        return self.render(values).nan_to_num(0).clamp(0, 1).expand(3, -1, -1)
+
+    def levels(self, values: Tensor) -> Tensor:
+        """The plane that natural colours cut into levels."""
+        return values.mean(0)
+
+
+MODALITIES: dict[str, Modality] = {}
+
+
+def register_modality(modality: Modality) -> None:
+    """Make a modality known to reading, training, evaluation and the processor, in this process."""
+    if not (modality.name.isalpha() and modality.name.islower()):
+        raise InputError(f"a modality's name is one lower-case word, and {modality.name!r} is not.")
+    MODALITIES[modality.name] = modality
+
+
+def find_modality(name: str) -> Modality | None:
+    """The modality with this name or alias, in any letter case."""
+    name = name.strip().casefold()
+    return MODALITIES.get(name) or next((m for m in MODALITIES.values() if name in m.names), None)
+
+
+def get_modality(name: str) -> Modality:
+    if (modality := find_modality(name)) is None:
+        raise InputError(f"unknown modality {name!r}. Choose from {', '.join(MODALITIES)}.")
+    return modality
+
+
+def in_table_order(names: Iterable[str]) -> list[str]:
+    """Photos come first, so a scene's first view is the one that DINOv2 knows best."""
+    present = set(names)
+    return [name for name in MODALITIES if name in present]
+
+
+for _modality in (
+    Modality(
+        PHOTO,
+        render_unchanged,
+        decode_photo,
+        resize_smooth,
+        aliases=("rgba", "color", "colour", "photo", "image", "img", "visible", "vis"),
+    ),
+    Modality("depth", render_depth, decode_distance, resize_depth, aliases=("depthmap",)),
+    Modality("disparity", render_disparity, decode_distance, resize_disparity, aliases=("disp", "disparities")),
+    Modality(
+        "seg",
+        render_mask,
+        decode_mask,
+        aliases=("segmentation", "mask", "label", "semantic", "instance", "panoptic", "annotation"),
+    ),
+    Modality("normals", render_normals, decode_normals, flip=_mirror_vectors, aliases=("normal",)),
+    Modality("nocs", render_unchanged, decode_nocs, aliases=("coord",)),
+    Modality("thermal", render_thermal, decode_thermal, resize_smooth, aliases=("ir", "infrared", "lwir")),
+):
+    register_modality(_modality)

@@ -1,0 +1,155 @@
+"""DINOv2 as a frozen trunk and a trainable adapter, with a teacher on request. The weights keep their stock names."""
+
+import copy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from huggingface_hub import try_to_load_from_cache
+from torch import Tensor, nn
+from transformers import AutoConfig, Dinov2Model, Dinov2WithRegistersModel
+from transformers.conversion_mapping import get_checkpoint_conversion_mapping, register_checkpoint_conversion_mapping
+
+from .errors import InputError, first_line
+
+FORMAT_VERSION = 1
+
+if TYPE_CHECKING:
+    _Backbone = Any
+else:
+    _Backbone = object
+
+
+class Teacher(nn.Module):
+    """The frozen original. It has a trunk of its own only where the student's differs from it."""
+
+    def __init__(self, top: nn.Module, trunk: nn.Module | None) -> None:
+        super().__init__()
+        self.top, self.trunk = top, trunk
+        self.requires_grad_(False).eval()
+
+    def forward(self, pixel_values: Tensor, hidden: Tensor) -> Tensor:
+        """Tokens for these pixels, given what the student's trunk made of them."""
+        return self.top(hidden if self.trunk is None else self.trunk(pixel_values))
+
+
+def _origin(name: str | Path, revision: str | None, cache_dir: str | None) -> dict[str, str | None]:
+    """What finds these same weights again, as a teacher."""
+    if Path(name).is_dir():
+        return {"teacher": str(Path(name).resolve()), "teacher_revision": None}
+    cached = try_to_load_from_cache(str(name), "config.json", cache_dir, revision)
+    return {"teacher": str(name), "teacher_revision": Path(cached).parent.name if isinstance(cached, str) else revision}
+
+
+class _Omnivorous(_Backbone):
+    _auto_class = "AutoModel"
+
+    @classmethod
+    def from_pretrained(cls, name: str | Path, *args: Any, **kwargs: Any) -> Any:
+        """As in transformers, but a missing weight is an error, never a random one."""
+        wants_report = kwargs.pop("output_loading_info", False)
+        model, report = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)
+        if missing := sorted(report["missing_keys"]):
+            raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Use a whole DINOv2 model.")
+        if model.provenance.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+            raise InputError(f"{name} was written by a newer omnivorous-hf. Upgrade the package.")
+        model.origin = _origin(name, kwargs.get("revision"), kwargs.get("cache_dir"))
+        return (model, report) if wants_report else model
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The config's `omnivorous` entry: format version, teacher and frozen blocks. Empty for a stock model."""
+        return getattr(self.config, "omnivorous", {})
+
+    @property
+    def frozen_blocks(self) -> int:
+        blocks = self.config.num_hidden_layers
+        return self.provenance.get("frozen_blocks", blocks - max(1, blocks // 3))
+
+    @property
+    def trunk(self) -> nn.Module:
+        """Pixels to the hidden states that student and teacher share."""
+        return self._split(self.frozen_blocks)[0]
+
+    @property
+    def adapter(self) -> nn.Module:
+        """Those hidden states to tokens: the upper blocks and the final norm."""
+        return self._split(self.frozen_blocks)[1]
+
+    def drop_registers(self, tokens: Tensor) -> Tensor:
+        """CLS, then the patches."""
+        registers = getattr(self.config, "num_register_tokens", 0)
+        return torch.cat([tokens[:, :1], tokens[:, 1 + registers :]], dim=1) if registers else tokens
+
+    def prepare_training(self, frozen_blocks: int | None = None) -> None:
+        """Let only the adapter learn, and record the teacher so that later training anchors to the same one."""
+        frozen = self.frozen_blocks if frozen_blocks is None else frozen_blocks
+        if not 0 <= frozen < self.config.num_hidden_layers:
+            raise InputError(f"frozen_blocks must be from 0 to {self.config.num_hidden_layers - 1}, not {frozen}.")
+        current = {"format_version": FORMAT_VERSION, "frozen_blocks": frozen}
+        self.config.omnivorous = getattr(self, "origin", {}) | self.provenance | current
+        self.requires_grad_(False)
+        self.adapter.requires_grad_(True)
+
+    def load_teacher(self, name: str | None = None) -> Teacher:
+        """A frozen copy of the model that this one was trained from, or of `name`. A stock model is its own."""
+        recorded = self.provenance.get("teacher")
+        if name is None and recorded is None:
+            return Teacher(copy.deepcopy(self.adapter), None)
+        original = load_model(name or str(recorded), None if name else self.provenance.get("teacher_revision"))
+        if any(
+            getattr(original.config, key, 0) != getattr(self.config, key, 0)
+            for key in ("hidden_size", "patch_size", "num_register_tokens")
+        ):
+            raise InputError(f"the teacher {name} has another width, patch size or number of registers than the model.")
+        trunk, top = original.to(self.device, self.dtype)._split(self.frozen_blocks)
+        theirs, ours = list(trunk.parameters()), list(self.trunk.parameters())
+        shared = len(theirs) == len(ours) and all(map(torch.equal, theirs, ours))
+        return Teacher(top, None if shared else trunk)
+
+    def _split(self, block: int) -> tuple[nn.Module, nn.Module]:
+        layers = list(self.encoder.layer)
+        return nn.Sequential(self.embeddings, *layers[:block]), nn.Sequential(*layers[block:], self.layernorm)
+
+
+class OmnivorousDinov2Model(_Omnivorous, Dinov2Model):
+    """A `Dinov2Model` that can also run its trunk, its adapter and its teacher apart.
+
+    ```python
+    model = OmnivorousDinov2Model.from_pretrained("facebook/dinov2-small")
+    teacher = model.load_teacher()
+    hidden = model.trunk(pixel_values)
+    student_tokens, teacher_tokens = model.adapter(hidden), teacher(pixel_values, hidden)
+    ```
+    """
+
+
+class OmnivorousDinov2WithRegistersModel(_Omnivorous, Dinov2WithRegistersModel):
+    """The same for DINOv2 with registers."""
+
+
+_CLASSES: dict[str, Any] = {
+    "dinov2": OmnivorousDinov2Model,
+    "dinov2_with_registers": OmnivorousDinov2WithRegistersModel,
+}
+
+# transformers finds the renaming of stored keys by class name; a subclass would get random attention weights.
+for _type, _class in _CLASSES.items():
+    _stock = _class.__bases__[-1].__name__
+    if _mapping := get_checkpoint_conversion_mapping(_stock) or get_checkpoint_conversion_mapping(_type):
+        register_checkpoint_conversion_mapping(_class.__name__, _mapping, overwrite=True)
+
+
+def load_model(name: str | Path, revision: str | None = None) -> OmnivorousDinov2Model:
+    """Any DINOv2, with or without registers, in float32 with fused attention. Runs no remote code."""
+    try:
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        if config.model_type not in _CLASSES:
+            raise InputError(f"{name} is a {config.model_type} model. Use a DINOv2, such as facebook/dinov2-base.")
+        return _CLASSES[config.model_type].from_pretrained(
+            name, revision=revision, dtype=torch.float32, attn_implementation="sdpa", use_safetensors=True
+        )
+    except InputError:
+        raise
+    except Exception as error:  # the Hub client, json and safetensors each raise their own
+        raise InputError(f"cannot load the model {name}: {first_line(error)}") from error
