@@ -1,0 +1,1 @@
+"""From files, tables and generated scenes to paired views."""

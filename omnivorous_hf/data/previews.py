@@ -1,0 +1,37 @@
+"""A source's scenes as the model will see them, for evaluation and inspection."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..devices import prefetch
+from ..model.errors import InputError
+from .scenes import Row, Scenes
+from .windows import Window, centre_picture
+
+SHIFTED_WINDOW = (0.75, 0.9)
+
+
+def pictures_of(
+    scenes: Scenes, limit: int, size: int, device: torch.device, shifted: bool = False
+) -> Iterator[dict[str, Tensor] | str]:
+    """For each of up to `limit` scenes, a picture per modality, or why the scene is unusable.
+
+    With `shifted`, every view but the first comes from its own seeded window.
+    """
+
+    def draw(job: tuple[int, int | Row]) -> dict[str, Tensor] | str:
+        number, scene = job
+        random = np.random.default_rng(number)
+        try:
+            views = scenes.read(scenes.fetch(scene))
+        except InputError as error:
+            return str(error)
+        return {
+            name: centre_picture(values, name, size, Window.draw(random, *SHIFTED_WINDOW) if shifted and i else None)
+            for i, (name, values) in enumerate(views.items())
+        }
+
+    return prefetch(draw, enumerate(scenes.spread(limit)), device)
