@@ -1,0 +1,9 @@
+"""Files that the repository keeps outside the package, and that a wheel carries inside it."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+_ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
+
+RECIPES = _ROOT / "train" / "recipes"
+CARD_TEMPLATE = _ROOT / "model_card" / "template.md"

@@ -1,0 +1,32 @@
+"""The figures and PCA pictures as one page that needs no other file."""
+
+import base64
+import io
+from importlib.resources import files
+
+import jinja2
+from torch import Tensor
+from torchvision.transforms.v2.functional import to_pil_image
+
+from .features import MODELS, Example
+from .figures import Figures
+from .pictures import pca_pictures
+
+
+def render_report(figures: Figures, examples: list[Example]) -> str:
+    scenes = [
+        {"modalities": list(example.pictures), "input": [_data_url(picture) for picture in example.pictures.values()]}
+        | {
+            model: [_data_url(picture) for picture in pca_pictures(patches)]
+            for model, patches in zip(MODELS, example.patches, strict=True)
+        }
+        for example in examples
+    ]
+    template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    return jinja2.Template(template, autoescape=True, trim_blocks=True).render(figures, examples=scenes)
+
+
+def _data_url(picture: Tensor) -> str:
+    file = io.BytesIO()
+    to_pil_image(picture).save(file, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

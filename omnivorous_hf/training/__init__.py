@@ -1,0 +1,1 @@
+"""The recipe, the objective and the loop."""

@@ -1,0 +1,107 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from conftest import REAL_MODEL, TINY, save_view
+from safetensors.torch import load_file, save_file
+from transformers import AutoImageProcessor, AutoModel, Dinov2WithRegistersConfig, Dinov2WithRegistersModel
+
+from omnivorous_hf import InputError, OmnivorousDinov2Model, OmnivorousImageProcessor, train
+from omnivorous_hf.model.modeling_omnivorous import load_model
+
+PIXELS = torch.randn(2, 3, 56, 84, generator=torch.manual_seed(0))
+
+WITHOUT_THE_PACKAGE = """
+import sys
+for name in "omnivorous_hf datasets accelerate peft evaluate h5py tifffile imagecodecs OpenEXR netpbmfile".split():
+    sys.modules[name] = None
+import torch
+checkpoint = sys.argv[1]
+{snippet}
+ours = AutoModel.from_pretrained(checkpoint, trust_remote_code=True)
+assert (type(model).__name__, type(ours).__name__) == ("Dinov2Model", "OmnivorousDinov2Model")
+assert torch.equal(ours(**inputs).pooler_output, embedding)
+print(embedding.tolist())
+"""
+
+
+@torch.no_grad()
+def test_untrained_it_equals_the_stock_model_on_real_weights(tmp_path):
+    expected = AutoModel.from_pretrained(REAL_MODEL)(PIXELS).last_hidden_state
+    model = OmnivorousDinov2Model.from_pretrained(REAL_MODEL)
+    hidden = model.trunk(PIXELS)
+    model.prepare_training()
+    model.save_pretrained(tmp_path)
+    reloaded = AutoModel.from_pretrained(tmp_path)
+    teacher = model.load_teacher()
+    for tokens in (model(PIXELS)[0], model.adapter(hidden), teacher(PIXELS, hidden), reloaded(PIXELS)[0]):
+        assert torch.equal(tokens, expected)
+    assert model.frozen_blocks == 8
+    assert teacher.trunk is None
+    assert re.fullmatch("[0-9a-f]{40}", reloaded.config.omnivorous["teacher_revision"])
+
+
+def test_the_teacher_adds_nothing_to_the_model(tiny_model):
+    model = OmnivorousDinov2Model.from_pretrained(tiny_model)
+    model.load_teacher()
+    assert model.state_dict().keys() == AutoModel.from_pretrained(tiny_model).state_dict().keys()
+
+
+def test_the_cards_snippet_runs_without_this_package(checkpoint, tmp_path):
+    depth = save_view(tmp_path / "depth.png", "depth", 0)
+    [snippet] = re.findall("```python\n(.*?)```", (checkpoint / "README.md").read_text(), re.S)
+    command = [sys.executable, "-c", WITHOUT_THE_PACKAGE.format(snippet=snippet), checkpoint]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert result.returncode == 0, result.stderr
+    expected = load_model(checkpoint)(**OmnivorousImageProcessor()(depth, "depth", return_tensors="pt")).pooler_output
+    torch.testing.assert_close(torch.tensor(json.loads(result.stdout)), expected)
+
+
+def test_without_remote_code_the_stock_processor_takes_photos(checkpoint, tmp_path):
+    photo = str(save_view(tmp_path / "photo.png", "rgb", 0, size=300))
+    stock, ours = (AutoImageProcessor.from_pretrained(checkpoint, trust_remote_code=trust) for trust in (False, True))
+    torch.testing.assert_close(*(p(photo, return_tensors="pt").pixel_values for p in (stock, ours)), atol=0.02, rtol=0)
+    with pytest.raises((TypeError, ValueError), match="modality"):
+        stock(images=[photo], modality="depth")
+
+
+def test_missing_weights_are_an_error(tiny_model, tmp_path):
+    weights = load_file(shutil.copytree(tiny_model, tmp_path / "model") / "model.safetensors")
+    del weights["layernorm.weight"]
+    save_file(weights, tmp_path / "model/model.safetensors")
+    with pytest.raises(InputError, match=r"layernorm\.weight"):
+        OmnivorousDinov2Model.from_pretrained(tmp_path / "model")
+
+
+def test_a_newer_format_is_refused(checkpoint, tmp_path):
+    config = shutil.copytree(checkpoint, tmp_path / "model") / "config.json"
+    config.write_text(config.read_text().replace('"format_version": 1', '"format_version": 2'))
+    with pytest.raises(InputError, match="Upgrade"):
+        load_model(config.parent)
+
+
+@torch.no_grad()
+def test_a_checkpoint_trained_further_keeps_the_original_teacher(checkpoint, tiny_model, frames, tmp_path):
+    with torch.enable_grad():
+        train(frames, tmp_path, checkpoint, max_steps=1, frozen_share=0.7)
+    model = load_model(tmp_path)
+    tokens = model.load_teacher()(PIXELS, model.trunk(PIXELS))
+    assert torch.equal(tokens, AutoModel.from_pretrained(tiny_model)(PIXELS).last_hidden_state)
+
+
+def test_registers_train_and_reload(frames, tmp_path):
+    Dinov2WithRegistersModel(Dinov2WithRegistersConfig(**TINY, patch_size=14)).save_pretrained(tmp_path / "stock")
+    train(frames, tmp_path / "out", tmp_path / "stock", max_steps=2)
+    model, report = AutoModel.from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert type(model) is Dinov2WithRegistersModel
+    assert not report["missing_keys"]
+
+
+def test_importing_the_model_pulls_in_no_training():
+    code = "import sys; from omnivorous_hf import OmnivorousDinov2Model; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"omnivorous_hf.training", "datasets", "peft", "matplotlib"} & set(modules)

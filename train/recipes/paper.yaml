@@ -1,0 +1,36 @@
+# Kabra et al., "A Mixed Diet Makes DINO An Omnivorous Vision Encoder", CVPR 2026.
+max_steps: 20000
+batch_size: 512
+stages: [{size: 224}]
+
+frozen_share: 0.6667
+trained_layers: all
+
+max_views: null
+random_crop: false
+flip: false
+smallest_window: 1
+holes: 0
+brightness: 0.1
+saturation: 0.2
+hue: 0.03
+contrast: 0.2
+natural_colors: true
+mixup: 0.5
+
+map_target: itself
+photo_anchor_weight: 10
+map_anchor_weight: 10
+photo_cls_emphasis: 1
+cls_weight: 1
+patch_weight: 1
+mean_weight: 0
+patches: 64
+temperature: 0.07
+learn_temperature: true
+
+lr: 1e-4
+betas: [0.9, 0.999]
+weight_decay: 0.01
+warmup_steps: 0
+linear_decay: false
