@@ -1,6 +1,8 @@
 """What the machine at hand does best."""
 
+import math
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -12,6 +14,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 MAX_WORKERS = 16
+SHARED_MEMORY_NEEDED = 2**30
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -33,10 +36,17 @@ class _Jobs(Dataset):
         return self.work(job)
 
 
+def _count_workers(device: torch.device) -> int:
+    # Forking is safe only on Linux, and workers hand tensors over in shared memory, which Docker keeps small.
+    if sys.platform != "linux" or shutil.disk_usage("/dev/shm").free < SHARED_MEMORY_NEEDED:
+        return 0
+    cores = len(os.sched_getaffinity(0))
+    return min(MAX_WORKERS, math.ceil(cores / 4) if device.type == "cpu" else cores)
+
+
 def prefetch(work: Callable[[Job], Result], jobs: Iterable[Job], device: torch.device) -> Iterator[Result]:
     """`map(work, jobs)`, run ahead in other processes, with tensors pinned for a GPU."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 0  # elsewhere, forking is unsafe
-    workers = -(-cores // 4) if device.type == "cpu" else min(cores, MAX_WORKERS)
+    workers = _count_workers(device)
     loader = DataLoader(
         _Jobs(work),
         sampler=jobs,

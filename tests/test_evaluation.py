@@ -26,9 +26,7 @@ def test_ranks_of_a_large_gallery_equal_a_sort():
 
 
 @torch.no_grad()
-def test_the_figures_equal_those_from_stock_models(checkpoint, tiny_model, frames, monkeypatch):
-    monkeypatch.setattr("omnivorous_hf.devices.has_bfloat16", lambda device: False)
-
+def test_the_figures_equal_those_from_stock_models(checkpoint, tiny_model, frames):
     def tokens(model, modality):
         paths = sorted((frames / "test" / modality).iterdir())
         return AutoModel.from_pretrained(model)(**OmnivorousImageProcessor()(paths, modality, return_tensors="pt"))[0]

@@ -12,6 +12,7 @@ from torchvision.transforms.v2 import functional as T
 from omnivorous_hf import load_recipe
 from omnivorous_hf.data.augment import mixup, photometric
 from omnivorous_hf.model.painting import natural_colors
+from omnivorous_hf.training.negatives import NegativeQueue
 from omnivorous_hf.training.objective import View, alignment_loss, anchor_loss, info_nce
 
 seeds = pytest.mark.parametrize("seed", range(3))
@@ -52,8 +53,28 @@ def test_the_paper_objective(seed):
         alignment += np.mean([slow_info_nce(a, b, 0.07, alone) for a, b in combinations(student[:, :, tokens], 2)])
         anchor += 10 * np.mean([1 - cosine(student[i], teacher[i]) for i in product(range(3), range(4), tokens)])
     views, targets = list(map(whole, student)), list(map(whole, teacher))
-    assert alignment_loss(views, alone, patches, torch.tensor(0.07), recipe).item() == pytest.approx(alignment, 1e-5)
+    places = torch.tensor([[0, scene, 0] for scene in range(4)])
+    none = [NegativeQueue(0).exchange(0, view.pooled(), places) for view in views]
+    assert alignment_loss(views, none, alone, patches, torch.tensor(0.07), recipe).item() == pytest.approx(
+        alignment, 1e-5
+    )
     assert anchor_loss(views, targets, patches, recipe).item() == pytest.approx(anchor, 1e-5)
+
+
+@seeds
+def test_the_queue_gives_its_latest_unrelated_scenes_as_negatives(seed):
+    steps = F.normalize(torch.randn(3, 1, 2, 8, generator=torch.manual_seed(seed)), dim=3)
+    queue = NegativeQueue(3)
+    for pooled, positions in zip(steps, ([10, 20], [30, 40], [41, 60]), strict=True):
+        earlier = queue.exchange(0, pooled, torch.tensor([[0, position, 1] for position in positions]))
+    now, kept = steps[2, 0], torch.cat([steps[1, 0], steps[0, 0, :1]])
+    kept = kept - kept.mean(0) + now.mean(0)
+    expected = 0
+    for query, rivals in zip(now, (kept[[0, 2]], kept), strict=True):  # 41 is next to 40
+        expected += math.log(sum(math.exp(cosine(query, key)) for key in (*now, *rivals))) - 1
+    rivals = [earlier.cosines(steps[2])[0]] * 2
+    loss = info_nce(now[:, None], now[:, None], torch.tensor(1.0), torch.eye(2, dtype=torch.bool), rivals)
+    assert loss.item() == pytest.approx(expected / 2, 1e-5)
 
 
 @seeds

@@ -125,6 +125,15 @@ def test_palette_masks_are_indices_and_colour_masks_are_ids(tmp_path):
     assert len(np.unique(read_map(np.array([[2**30, 2**30 + 1]]), "seg"))) == 2
 
 
+def test_lossy_files_serve_for_depth_but_not_for_masks(tmp_path):
+    ramp = np.linspace(40, 200, 64).astype(np.uint8)[None].repeat(64, 0)
+    for name in ("ramp.webp", "ramp.jpg"):
+        Image.fromarray(ramp).convert("RGB").save(tmp_path / name)
+        np.testing.assert_allclose(read_map(tmp_path / name, "depth"), ramp, atol=4)
+    with pytest.raises(InputError, match="Save masks as PNG"):
+        read_map(tmp_path / "ramp.jpg", "seg")
+
+
 def test_photos_of_any_kind_give_the_same_colours(tmp_path):
     picture = Image.fromarray(COLOURS)
     write_png(tmp_path / "16.png", COLOURS.astype(np.uint16) * 257)

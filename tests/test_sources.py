@@ -217,6 +217,18 @@ def test_16_bits_survive_datasets(tmp_path, store, streaming):
     np.testing.assert_allclose(read[2]["rgb"].permute(1, 2, 0), PHOTO / 255, atol=1e-6)
 
 
+@pytest.mark.parametrize("streaming", [False, True])
+def test_rows_of_a_data_set_may_lack_views(streaming):
+    picture = Image.fromarray(DEPTH)
+    columns = {"rgb": [picture] * 3, "depth": [None, picture, None], "seg": [picture, None, None]}
+    rows = datasets.Dataset.from_dict(columns, datasets.Features(dict.fromkeys(columns, datasets.Image())))
+    with pytest.raises(InputError, match="row 2 has no partner"):
+        load_scenes(rows)
+    scenes = load_scenes(Source(rows.to_iterable_dataset() if streaming else rows, skip_unpaired=True))
+    read = [list(scenes.read(scenes.fetch(scene))) for scene in scenes.spread(9)]
+    assert read == [["rgb", "seg"], ["rgb", "depth"]]
+
+
 def test_a_hub_name_goes_to_datasets(monkeypatch):
     asked = []
     monkeypatch.setattr(

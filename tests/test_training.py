@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from omnivorous_hf.data.generated import generate_scene
 from omnivorous_hf.model.modalities import MODALITIES
 from omnivorous_hf.training.batches import BatchMaker, Plan
 from omnivorous_hf.training.colours import recolour
+from omnivorous_hf.training.negatives import related_scenes
 from omnivorous_hf.training.sampling import Draw, draw_scenes
 from omnivorous_hf.training.schedule import Schedule
 
@@ -63,6 +65,15 @@ def test_a_seed_repeats_a_run(tiny_model, frames, tmp_path, settings):
     assert changed_weights(tmp_path / "a", tmp_path / "c")
 
 
+def test_skipping_unread_tokens_gives_the_same_weights(tiny_model, frames, tmp_path, monkeypatch):
+    train(frames, tmp_path / "pruned", tiny_model, "paper", max_steps=2, batch_size=4)
+    monkeypatch.setattr("omnivorous_hf.training.learner.only_tokens", lambda *_: nullcontext())
+    train(frames, tmp_path / "whole", tiny_model, "paper", max_steps=2, batch_size=4)
+    pruned, whole = (load_file(tmp_path / name / "model.safetensors") for name in ("pruned", "whole"))
+    name = "encoder.layer.2.mlp.fc1.weight"
+    assert (pruned[name] - whole[name]).abs().mean() < 1e-6  # a step moves a weight by 1e-4
+
+
 def test_accelerate_launch_is_the_same_program(tiny_model, frames, checkpoint, tmp_path):
     script = Path(__file__).parents[1] / "train/run.py"
     arguments = ["--data", frames, "--model", tiny_model, "--max-steps", "4", "--output", tmp_path]
@@ -81,12 +92,13 @@ def test_a_real_model_aligns_scenes_that_it_did_not_train_on(tmp_path):
 
 
 def test_the_schedule_follows_the_clock(monkeypatch):
-    recipe = load_recipe(stages=[{"size": 28, "share": 3}, {"size": 56, "share": 1}], warmup_steps=2)
+    recipe = load_recipe(stages=[{"size": 28, "until_share": 0.75, "until_step": 20}, {"size": 56}], warmup_steps=2)
     schedule = Schedule(recipe, None, start=100, deadline=200)
     for now, size, rate, ends in ((110, 28, 0.9, False), (180, 56, 0.2, False), (196, 56, 0.04, True)):
         monkeypatch.setattr("time.monotonic", lambda now=now: now)
         assert (schedule.stage(9).size, schedule.rate(9), schedule.ends_at(9, 5)) == (size, pytest.approx(rate), ends)
     assert schedule.rate(0) == 0.5
+    assert [Schedule(recipe, 1000, 0, None).stage(step).size for step in (19, 20)] == [28, 56]
 
 
 def test_a_spent_budget_still_gives_a_checkpoint(tiny_model, frames, tmp_path):
@@ -137,8 +149,8 @@ def test_neighbours_in_a_video_are_no_negatives(tmp_path):
         for frame in range(10):
             for modality in ("rgb", "depth"):
                 save_view(tmp_path / sequence / modality / f"{frame}.png", modality, frame, size=8)
-    related = batch_of(tmp_path, [0, 1, 9, 10], load_recipe()).related
-    assert related.int().tolist() == [[1, 1, 0, 0], [1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+    places = batch_of(tmp_path, [0, 1, 9, 10], load_recipe()).places
+    assert related_scenes(places, places).int().tolist() == [[1, 1, 0, 0], [1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
 
 
 def test_sources_mix_by_weight_and_show_every_scene(frames):

@@ -65,16 +65,12 @@ def contact_sheet(scenes: list[dict[str, Tensor]], modalities: list[str]) -> Ima
 
 
 def _found(scenes: Scenes) -> Iterator[str]:
-    columns = scenes.rows.column_names or ()
     size = "a stream of scenes" if scenes.count is None else f"{scenes.count} scenes"
-    if scenes.count and SEQUENCE in columns:
+    if scenes.count and SEQUENCE in scenes.rows.column_names:
         size += f" in {len(scenes.rows.unique(SEQUENCE))} sequences"
     yield f"{scenes.name}: {size}" + (f" ({scenes.split} split)" if scenes.split else "")
-    for modality in scenes.modalities:
-        if scenes.count and modality in columns:
-            yield f"  {modality:10} {scenes.count - scenes.rows.data.column(modality).null_count}"
-        else:
-            yield f"  {modality}"
+    counts = scenes.presence().sum(0) if scenes.count else [""] * len(scenes.modalities)
+    yield from (f"  {modality:10} {count}" for modality, count in zip(scenes.modalities, counts, strict=True))
 
 
 def _listing(title: str, lines: list[str], limit: int) -> Iterator[str]:

@@ -1,14 +1,16 @@
 """A source's paired scenes, and reading one scene's views."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
+import numpy as np
 from datasets import Dataset, IterableDataset
 from torch import Tensor
 
-from ..model.errors import InputError
+from ..model.errors import InputError, first_line
 from ..model.files import describe, turn_upright
 from ..model.modalities import PHOTO, in_table_order
 from ..model.reading import channels_first, read_oriented
@@ -55,6 +57,8 @@ class Scenes:
     def read(self, row: Row, modalities: list[str] | None = None) -> dict[str, Tensor]:
         """The row's views at their stored sizes, as (channels, height, width), photo first."""
         names = self.present(row) if modalities is None else modalities
+        if len(names) < 2:
+            raise InputError(f"{self.name}: a row has no second view. Add one, or pass --skip-unpaired.")
         read = {name: read_oriented(row[name], name, self.encodings.get(name)) for name in names}
         lead, orientation = read[names[0]]
         views = {}
@@ -72,7 +76,7 @@ class Scenes:
     def spread(self, limit: int) -> Iterator[int | Row]:
         """Up to `limit` scenes for `fetch`: spread evenly, or the first of a stream."""
         if self.count is None:
-            return islice(self.rows, limit)
+            return islice(chain.from_iterable(map(self.stream, range(self.rows.num_shards))), limit)
         taken = min(limit, self.count)
         return (index * self.count // taken for index in range(taken))
 
@@ -80,8 +84,31 @@ class Scenes:
         """A scene is its index or, from a stream, the row itself."""
         return self.rows[scene] if isinstance(scene, int) else scene
 
+    def stream(self, shard: int) -> Iterator[Row]:
+        """The rows of one shard of a stream."""
+        with loading(self.name):
+            yield from self.rows.shard(self.rows.num_shards, shard)
+
+    def presence(self) -> np.ndarray:
+        """(scenes, modalities): which views each row has. Not for a stream."""
+        stored = [name for name in self.modalities if name in self.rows.column_names]
+        if not any(self.rows.data.column(name).null_count for name in stored):
+            return np.ones((len(self.rows), len(self.modalities)), bool)
+        tables = self.rows.with_format("arrow").iter(batch_size=1024)
+        return np.hstack([[table[name].is_valid().to_numpy() for name in stored] for table in tables]).T
+
     def present(self, row: Row) -> list[str]:
         return in_table_order(name for name in self.modalities if row[name] is not None)
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Arrow, tarfile and the Hub client each raise their own
+        raise InputError(f"cannot load the data set {name}: {first_line(error.__cause__ or error)}") from error
 
 
 def _same_aspect(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:

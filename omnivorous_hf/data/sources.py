@@ -81,6 +81,8 @@ def find_scenes(source: Source, purpose: str) -> Scenes:
     scenes = _locate(source, purpose, wanted)
     if scenes.modalities and (absent := [name for name in wanted if name not in scenes.modalities]):
         raise InputError(f"{scenes.name} has no paired {absent[0]}. It has {', '.join(scenes.modalities)}.")
+    if scenes.count is None and source.skip_unpaired:
+        scenes.rows = scenes.rows.filter(lambda row: len(scenes.present(row)) > 1)
     scenes.encodings, scenes.weight = encodings, source.weight
     return scenes
 

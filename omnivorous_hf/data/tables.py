@@ -1,7 +1,6 @@
 """`datasets` data sets: from Python, on disk, on the Hub, or as Parquet or WebDataset files."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,38 +9,27 @@ import numpy as np
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
 from PIL import Image
 
-from ..model.errors import InputError, first_line
 from ..model.files import SUFFIXES
 from ..model.modalities import in_table_order
 from .columns import modality_columns, sequence_column
 from .folders import suffix_of
 from .names import choose_split, split_in, words
-from .scenes import SEQUENCE, Scenes
+from .scenes import SEQUENCE, LeftOut, Scenes, loading
 
 Table: TypeAlias = Dataset | IterableDataset | DatasetDict | IterableDatasetDict
 BUILDERS = {".parquet": "parquet", ".tar": "webdataset"}
 ROWS_TO_PEEK = 16
 
 
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # Arrow, tarfile and the Hub client each raise their own
-        raise InputError(f"cannot load the data set {name}: {first_line(error.__cause__ or error)}") from error
-
-
 def from_disk(path: Path, purpose: str, wanted: Collection[str]) -> Scenes:
-    with _loading(str(path)):
+    with loading(str(path)):
         return from_table(str(path), datasets.load_from_disk(path), purpose, wanted)
 
 
 def from_hub(name: str, streaming: bool, purpose: str, wanted: Collection[str]) -> Scenes:
     """`name` is `org/name`, or `org/name:configuration`."""
     repository, _, configuration = name.partition(":")
-    with _loading(f"{name} from the Hub, and there is no such folder or file"):
+    with loading(f"{name} from the Hub, and there is no such folder or file"):
         table = datasets.load_dataset(repository, configuration or None, streaming=streaming)
         return from_table(name, table, purpose, wanted)
 
@@ -50,7 +38,7 @@ def from_shards(root: Path, shards: list[Path], streaming: bool, purpose: str, w
     named = [shard.relative_to(root) for shard in shards]
     splits = [split_in((*name.parts[:-1], *words(name.stem))) for name in named]
     chosen, split = choose_split(shards, splits, purpose, str(root))
-    with _loading(str(root)):
+    with loading(str(root)):
         builder, files = BUILDERS[chosen[0].suffix.lower()], [str(shard) for shard in chosen]
         table = datasets.load_dataset(builder, data_files=files, split="train", streaming=streaming)
         scenes = from_table(str(root), table, purpose, wanted)
@@ -79,7 +67,11 @@ def from_table(name: str, table: Table, purpose: str, wanted: Collection[str]) -
     rows = rows.select_columns(list(columns.values()))
     if renamed := {column: role for role, column in columns.items() if column != role}:
         rows = rows.rename_columns(renamed)
-    return Scenes(name, rows, modalities, split)
+    scenes = Scenes(name, rows, modalities, split)
+    if scenes.count and len(modalities) > 1 and not (paired := scenes.presence().sum(1) > 1).all():
+        scenes.rows = rows.select(np.flatnonzero(paired))
+        scenes.left_out = [LeftOut(f"{name}, row {index}", "has no partner", True) for index in np.flatnonzero(~paired)]
+    return scenes
 
 
 def _is_image(cell: Any) -> bool:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..devices import autocast
 from ..model.image_processing_omnivorous import OmnivorousImageProcessor
 from ..model.modalities import PHOTO
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher
@@ -50,8 +49,7 @@ def extract_features(model: OmnivorousDinov2Model, teacher: Teacher, scenes: Ite
     features, processor = Features(), OmnivorousImageProcessor()
     for pictures in scenes:
         pixels = processor.standardize(torch.stack(list(pictures.values())).to(model.device))
-        with autocast(model.device):
-            hidden = model.trunk(pixels)
-            outputs = model.adapter(hidden), teacher(pixels, hidden)
-        features.add(pictures, torch.stack([model.drop_registers(tokens).float() for tokens in outputs]))
+        hidden = model.trunk(pixels)
+        outputs = model.adapter(hidden), teacher(pixels, hidden)
+        features.add(pictures, torch.stack([model.drop_registers(tokens) for tokens in outputs]))
     return features

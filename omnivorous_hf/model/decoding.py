@@ -25,7 +25,9 @@ def decode_distance(stored: Stored) -> np.ndarray:
     values = _without_alpha(stored)
     has_alpha = stored.values.shape[2] in (2, 4)
     packed_alpha = has_alpha and len(np.unique(stored.values[..., -1])) > 2
-    if packed_alpha or not _is_grey(values):
+    # Lossy formats leave a grey picture's channels a level or two apart.
+    nearly_grey = values.dtype == np.uint8 and np.ptp(values, axis=2).max() <= 2
+    if packed_alpha or not (nearly_grey or _is_grey(values)):
         raise InputError(
             "its channels differ, so its values are packed or colour-mapped. "
             "Pass an encoding (--encoding, or encoding= in Python), or export the raw values."
@@ -39,6 +41,8 @@ def decode_distance(stored: Stored) -> np.ndarray:
 
 def decode_mask(stored: Stored) -> np.ndarray:
     """Ids. A palette's index 255 and a colour mask's black are missing; a grey mask has no missing value."""
+    if stored.jpeg:
+        raise InputError("JPEG smears a mask's ids into thousands of false ones. Save masks as PNG.")
     if stored.palette is not None:
         index = stored.values[..., 0].astype(np.float32)
         return np.where(index == IGNORED_PALETTE_INDEX, np.float32("nan"), index)

@@ -29,6 +29,7 @@ class Stored(NamedTuple):
     values: np.ndarray  # (height, width, channels)
     palette: np.ndarray | None = None  # (colours, 3), when the values are indices into it
     orientation: int = 1  # the EXIF orientation that was applied
+    jpeg: bool = False
 
 
 def load(image: ImageLike, names: tuple[str, ...] = ()) -> Stored:
@@ -107,6 +108,7 @@ def _channels_last(values: np.ndarray) -> np.ndarray:
 def _from_pillow(image: Image.Image) -> Stored:
     _check_size(image.size)
     exact = _read_past_pillow(image)
+    jpeg = image.format == "JPEG"
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if exact is not None:
         return Stored(turn_upright(exact, orientation), orientation=orientation)
@@ -117,7 +119,7 @@ def _from_pillow(image: Image.Image) -> Stored:
     palette = None
     if image.mode == "P":
         palette = np.array([*(image.getpalette() or []), *[0] * 768][:768], np.uint8).reshape(-1, 3)
-    return Stored(np.array(image), palette, orientation)
+    return Stored(np.array(image), palette, orientation, jpeg)
 
 
 def turn_upright(values: np.ndarray, orientation: int) -> np.ndarray:

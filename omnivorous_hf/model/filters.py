@@ -1,5 +1,6 @@
 """Picture operations that the renderings share. Tensors are (channels, height, width)."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -29,5 +30,12 @@ def fill_holes(values: Tensor) -> Tensor:
 
 def equalize(values: Tensor) -> Tensor:
     """Each value's rank in (0, 1). Equal values share one."""
-    _, index, counts = values.unique(return_inverse=True, return_counts=True)
-    return ((counts.cumsum(0) - counts / 2) / values.numel())[index]
+    # NumPy sorts several times faster than torch does on a CPU.
+    _, index, counts = np.unique(values.numpy(), return_inverse=True, return_counts=True)
+    return torch.from_numpy(((counts.cumsum() - counts / 2) / values.numel())[index]).view(values.shape).float()
+
+
+def quantile(values: Tensor, share: float) -> float:
+    """The value below which this share of the known ones lie; NaN if none is known."""
+    known = values.numpy()[~np.isnan(values.numpy())]
+    return float(np.quantile(known, share, method="nearest")) if known.size else np.nan

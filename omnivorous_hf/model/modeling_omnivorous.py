@@ -23,7 +23,7 @@ else:
 class Teacher(nn.Module):
     """The frozen original. It has a trunk of its own only where the student's differs from it."""
 
-    def __init__(self, top: nn.Module, trunk: nn.Module | None) -> None:
+    def __init__(self, top: nn.Sequential, trunk: nn.Module | None) -> None:
         super().__init__()
         self.top, self.trunk = top, trunk
         self.requires_grad_(False).eval()
@@ -72,7 +72,7 @@ class _Omnivorous(_Backbone):
         return self._split(self.frozen_blocks)[0]
 
     @property
-    def adapter(self) -> nn.Module:
+    def adapter(self) -> nn.Sequential:
         """Those hidden states to tokens: the upper blocks and the final norm."""
         return self._split(self.frozen_blocks)[1]
 
@@ -107,7 +107,7 @@ class _Omnivorous(_Backbone):
         shared = len(theirs) == len(ours) and all(map(torch.equal, theirs, ours))
         return Teacher(top, None if shared else trunk)
 
-    def _split(self, block: int) -> tuple[nn.Module, nn.Module]:
+    def _split(self, block: int) -> tuple[nn.Sequential, nn.Sequential]:
         layers = list(self.encoder.layer)
         return nn.Sequential(self.embeddings, *layers[:block]), nn.Sequential(*layers[block:], self.layernorm)
 

@@ -3,7 +3,12 @@
 import torch
 from torch import Tensor
 
-from .filters import blur, equalize, fill_holes
+from .filters import blur, equalize, fill_holes, quantile
+
+NOISE_SIGMA, SURROUND_SIGMA = 1 / 280, 1 / 8
+RELIEF = 0.17  # how much nearer than its surround, in log depth, a surface is to look fully raised
+FAR = 0.1  # of the foreground's disparity; differences beyond it, such as those to the sky, count for little
+MASK_TINT = 0.3
 
 
 def render_unchanged(values: Tensor) -> Tensor:
@@ -15,13 +20,21 @@ def render_depth(depth: Tensor) -> Tensor:
 
 
 def render_disparity(disparity: Tensor) -> Tensor:
-    nearness = fill_holes(disparity.log())
-    return 0.25 + 0.5 * equalize(nearness) + 0.25 * torch.tanh((nearness - blur(nearness, 1 / 14)) / 0.08)
+    """Grey. Near is bright, and so is whatever stands out from its surround, at any distance."""
+    nearness = fill_holes(torch.log((disparity / quantile(disparity, 0.9) + FAR) / (1 + FAR)))
+    # Rounding keeps float error on a flat wall from being ranked into a pattern.
+    rank = blur(equalize(nearness.round(decimals=4)), NOISE_SIGMA)
+    relief = blur(nearness, NOISE_SIGMA) - blur(nearness, SURROUND_SIGMA)
+    return 0.35 + 0.3 * rank + 0.35 * torch.tanh(relief / RELIEF)
 
 
 def render_mask(ids: Tensor) -> Tensor:
-    _, region, area = ids.nan_to_num(-torch.inf).unique(return_inverse=True, return_counts=True)
-    return equalize(area)[region]
+    """A region's colour comes from its shape and never from its id: large is bright, and its place tints it."""
+    _, region, area = ids[0].nan_to_num(-torch.inf).unique(return_inverse=True, return_counts=True)
+    grid = torch.meshgrid(*(torch.arange(side, dtype=torch.float64) for side in region.shape), indexing="ij")
+    row, column = (torch.bincount(region.flatten(), axis.flatten()) / area for axis in grid)
+    tint = torch.stack([equalize(row), equalize(area), equalize(column)])
+    return (equalize(area) + MASK_TINT * (tint - tint.mean(0)))[:, region]
 
 
 def render_normals(normals: Tensor) -> Tensor:
@@ -29,4 +42,6 @@ def render_normals(normals: Tensor) -> Tensor:
 
 
 def render_thermal(values: Tensor) -> Tensor:
-    return equalize(fill_holes(values))
+    """Grey, stretched so that a few hot or dead pixels do not flatten the rest."""
+    low, high = quantile(values, 0.005), quantile(values, 0.995)
+    return fill_holes(((values - (low + high) / 2) / (high - low)).clamp(-0.5, 0.5)) + 0.5

@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     windows: Tensor  # (views, 3): top, left and side within the scene's first view
     counts: list[int]
     has_photo: Tensor  # (scenes,); the maps of such a scene hold levels, if the recipe paints them
-    related: Tensor  # (scenes, scenes): the same scene, or a neighbour in a video
+    places: Tensor  # (scenes, 3): sequence, position and reach, to tell neighbours in a video
 
 
 class Loaded(NamedTuple):
@@ -49,7 +49,7 @@ class _Scene(NamedTuple):
     pictures: list[Tensor]
     windows: list[Window]
     has_photo: bool
-    place: tuple[int, int, int]  # sequence, position and reach
+    place: tuple[int, int, int]
 
 
 @dataclass
@@ -71,17 +71,16 @@ class BatchMaker:
         recipe, source = self.recipe, self.sources[draw.source]
         row = source.fetch(draw.scene)
         names = source.present(row)
-        if len(names) < 2:
-            raise InputError(f"{source.name}: row {draw.position} has no second view. Add one, or remove the row.")
         if recipe.max_views and len(names) > recipe.max_views:
             names = [names[0], *map(str, random.choice(names[1:], recipe.max_views - 1, replace=False))]
+        views = source.read(row, names)
         position = random.random() if recipe.random_crop else 0.5
         flip = recipe.flip and random.random() < 0.5
         painted = recipe.natural_colors and names[0] == PHOTO
         # Painting takes its colours pixel by pixel, so it needs the photo's own window.
         windows = [Window(), *(Window.draw(random, 1 if painted else recipe.smallest_window) for _ in names[1:])]
         pictures = []
-        for (name, values), window in zip(source.read(row, names).items(), windows, strict=True):
+        for (name, values), window in zip(views.items(), windows, strict=True):
             kind, square = get_modality(name), square_at(values, position)
             side = size if painted or name == PHOTO else max(size, RENDER_SIZE)
             values = kind.resize(window.cut(kind.flip(square) if flip else square), (side, side))
@@ -96,11 +95,10 @@ class BatchMaker:
 def _collate(scenes: list[_Scene]) -> Batch:
     scenes = sorted(scenes, key=lambda scene: -len(scene.pictures))
     slots = [[scene for scene in scenes if slot < len(scene.pictures)] for slot in range(len(scenes[0].pictures))]
-    sequence, position, reach = torch.tensor([scene.place for scene in scenes]).T
     return Batch(
         pictures=torch.stack([scene.pictures[slot] for slot, present in enumerate(slots) for scene in present]),
         windows=torch.tensor([scene.windows[slot] for slot, present in enumerate(slots) for scene in present]),
         counts=[len(present) for present in slots],
         has_photo=torch.tensor([scene.has_photo for scene in scenes]),
-        related=(sequence[:, None] == sequence) & ((position[:, None] - position).abs() <= reach),
+        places=torch.tensor([scene.place for scene in scenes]),
     )

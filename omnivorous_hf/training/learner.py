@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from accelerate import Accelerator
@@ -14,12 +15,14 @@ from ..model.image_processing_omnivorous import OmnivorousImageProcessor
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher
 from .batches import Batch
 from .colours import recolour
+from .negatives import NegativeQueue, related_scenes
 from .objective import View, alignment_loss, anchor_loss
+from .pruning import only_tokens
 from .recipe import Recipe
 
 MAX_TEMPERATURE = 100
 # On a CPU, larger activations fall out of the cache and are mapped afresh from the kernel at each layer.
-CPU_TOKENS_AT_ONCE = 3072
+CPU_TOKENS_AT_ONCE = 1280
 
 
 class Learner:
@@ -31,6 +34,8 @@ class Learner:
         self.trunk: Callable[..., Tensor] = model.trunk
         self.adapter: Callable[..., Tensor] = model.adapter
         self.teacher: Callable[..., Tensor] = teacher
+        self.last_mlps = [model.encoder.layer[-1].mlp, teacher.top[-2].mlp]
+        self.queue = NegativeQueue(recipe.queue)
         self.processor = OmnivorousImageProcessor()
         self.generator = torch.Generator(self.device).manual_seed(recipe.seed)
         self.log_temperature = torch.tensor(
@@ -73,15 +78,28 @@ class Learner:
         pixels = self.processor.standardize(recolour(batch, recipe, self.generator))
         taught = counts if recipe.map_target == "itself" else counts[:1]
         tokens = (pixels.shape[-1] // self.model.config.patch_size) ** 2
-        with torch.no_grad():
-            hidden = self._run(self.trunk, tokens, pixels)
-            target = self._run(self.teacher, tokens, pixels[: sum(taught)], hidden[: sum(taught)])
-        views = self._views(self._run(self.adapter, tokens, hidden), batch.windows, counts)
-        targets = self._views(target, batch.windows, taught) * (len(counts) // len(taught))
         patches = torch.randperm(tokens, generator=self.generator, device=self.device)[: recipe.patches]
+        with self._pruned(patches, tokens):
+            with torch.no_grad():
+                hidden = self._run(self.trunk, tokens, pixels)
+                target = self._run(self.teacher, tokens, pixels[: sum(taught)], hidden[: sum(taught)])
+            views = self._views(self._run(self.adapter, tokens, hidden), batch.windows, counts)
+        targets = self._views(target, batch.windows, taught) * (len(counts) // len(taught))
         temperature = self.log_temperature.exp().clamp(max=MAX_TEMPERATURE)
-        alignment = alignment_loss(views, batch.related, patches, temperature, recipe)
+        earlier = [self.queue.exchange(slot, view.pooled(), batch.places) for slot, view in enumerate(views)]
+        related = related_scenes(batch.places, batch.places)
+        alignment = alignment_loss(views, earlier, related, patches, temperature, recipe)
         return torch.stack([alignment, anchor_loss(views, targets, patches, recipe)])
+
+    def _pruned(self, patches: Tensor, tokens: int) -> AbstractContextManager[None]:
+        """Where the losses read only CLS and the sampled patches, the last MLPs skip the rest.
+
+        Not on a GPU, where hooks that come and go would undo compilation.
+        """
+        if self.recipe.mean_weight or self.recipe.smallest_window < 1 or self.device.type != "cpu":
+            return nullcontext()
+        first = 1 + getattr(self.model.config, "num_register_tokens", 0)
+        return only_tokens(self.last_mlps, torch.cat([patches.new_zeros(1), first + patches]), first + tokens)
 
     def _run(self, part: Callable[..., Tensor], tokens: int, *inputs: Tensor) -> Tensor:
         pieces = math.ceil(len(inputs[0]) * tokens / CPU_TOKENS_AT_ONCE) if self.device.type == "cpu" else 1

@@ -1,6 +1,7 @@
 """Alignment and anchoring, as functions of tensors."""
 
 import math
+from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .negatives import Earlier
 from .recipe import Recipe
 
 
@@ -19,6 +21,10 @@ class View(NamedTuple):
 
     def first(self, scenes: int) -> "View":
         return View(self.tokens[:scenes], self.windows[:scenes])
+
+    def pooled(self) -> Tensor:
+        """Unit vectors (2, scenes, width): CLS and the patch mean."""
+        return F.normalize(torch.stack([self.tokens[:, 0], self.tokens[:, 1:].mean(1)]), dim=2)
 
     def patches_under(self, other: "View", patches: Tensor) -> Tensor:
         """This view's features at the spots where the other view has these patches."""
@@ -32,27 +38,38 @@ class View(NamedTuple):
         return (rows[..., None] * columns[..., None, :]).flatten(2) @ self.tokens[:, 1:]
 
 
-def info_nce(a: Tensor, b: Tensor, temperature: Tensor, related: Tensor) -> Tensor:
-    """Symmetric InfoNCE of two (scenes, tokens, width). Tokens of `related` scenes are never negatives."""
+def info_nce(a: Tensor, b: Tensor, temperature: Tensor, related: Tensor, rivals: Sequence[Tensor] = ()) -> Tensor:
+    """Symmetric InfoNCE of two (scenes, tokens, width). Tokens of `related` scenes are never negatives.
+
+    `rivals` holds the cosines of further negatives: to each row of a, and to each row of b.
+    """
     tokens = a.shape[1]
     logits = (F.normalize(a.flatten(0, 1), dim=1) / temperature) @ F.normalize(b.flatten(0, 1), dim=1).T
     excluded = related[:, None, :, None].repeat(1, tokens, 1, tokens).view_as(logits).fill_diagonal_(False)
     logits = logits.masked_fill(excluded, -torch.inf)
-    return ((logits.logsumexp(0) + logits.logsumexp(1)) / 2 - logits.diagonal()).mean()
+    directions = [logits, logits.T]
+    for direction, cosines in enumerate(rivals):
+        directions[direction] = torch.cat([directions[direction], cosines / temperature], dim=1)
+    return ((directions[0].logsumexp(1) + directions[1].logsumexp(1)) / 2 - logits.diagonal()).mean()
 
 
-def alignment_loss(views: list[View], related: Tensor, patches: Tensor, temperature: Tensor, recipe: Recipe) -> Tensor:
-    """InfoNCE on CLS, on patches and on the patch mean; the mean over all pairs of views."""
+def alignment_loss(
+    views: list[View], earlier: list[Earlier], related: Tensor, patches: Tensor, temperature: Tensor, recipe: Recipe
+) -> Tensor:
+    """InfoNCE on patches, on CLS and on the patch mean; the mean over all pairs of views."""
     losses, sizes = [], []
-    for a, b in combinations(views, 2):
+    for (a, earlier_a), (b, earlier_b) in combinations(zip(views, earlier, strict=True), 2):
         scenes = len(b.tokens)
-        a = a.first(scenes)
-        terms = (
-            (recipe.cls_weight, a.tokens[:, :1], b.tokens[:, :1]),
-            (recipe.patch_weight, a.patches_under(b, patches), b.tokens[:, 1 + patches]),
-            (recipe.mean_weight, a.tokens[:, 1:].mean(1, keepdim=True), b.tokens[:, 1:].mean(1, keepdim=True)),
-        )
-        losses += [scenes * weight * info_nce(x, y, temperature, related[:scenes, :scenes]) for weight, x, y in terms]
+        a, within = a.first(scenes), related[:scenes, :scenes]
+        softer = temperature * recipe.patch_temperature_factor
+        loss = recipe.patch_weight * info_nce(a.patches_under(b, patches), b.tokens[:, 1 + patches], softer, within)
+        pooled_a, pooled_b = a.pooled(), b.pooled()
+        rivals = earlier_b.cosines(pooled_a), earlier_a.cosines(pooled_b)
+        for weight, x, y, *cosines in zip(
+            (recipe.cls_weight, recipe.mean_weight), pooled_a, pooled_b, *rivals, strict=True
+        ):
+            loss = loss + weight * info_nce(x[:, None], y[:, None], temperature, within, cosines)
+        losses.append(scenes * loss)
         sizes.append(scenes)
     return torch.stack(losses).sum() / sum(sizes)
 

@@ -27,8 +27,11 @@ _OTHER_SPELLINGS = {"learning_rate": "lr", "steps": "max_steps"}
 
 @dataclass(frozen=True, config=_STRICT)
 class Stage:
+    """Training at one picture size, until a share of the run or a step, whichever comes first."""
+
     size: Annotated[int, Field(ge=28, le=1036, multiple_of=14)]
-    share: Positive = 1.0
+    until_share: Share = 1.0
+    until_step: Count | None = None
 
 
 @dataclass(frozen=True, config=_STRICT)
@@ -39,7 +42,12 @@ class Recipe:
     max_steps: Count | None = None
     max_seconds: Positive | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None
-    stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (Stage(84, 0.6), Stage(126, 0.4))
+    stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (
+        Stage(84, until_share=0.6, until_step=200),
+        Stage(126, until_step=450),
+        Stage(168, until_step=600),
+        Stage(224),
+    )
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
     # What learns
@@ -52,7 +60,6 @@ class Recipe:
     random_crop: bool = True
     flip: bool = True
     smallest_window: Annotated[float, Field(ge=0.55, le=1)] = 0.7
-    holes: Share = 0.0
     brightness: Share = 0.0
     saturation: Share = 0.0
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0.0
@@ -62,14 +69,16 @@ class Recipe:
 
     # Objective
     map_target: Literal["photo", "itself"] = "photo"
-    photo_anchor_weight: Weight = 100.0
-    map_anchor_weight: Weight = 5.0
+    photo_anchor_weight: Weight = 250.0
+    map_anchor_weight: Weight = 6.0
     photo_cls_emphasis: Weight = 4.0
     cls_weight: Weight = 1.0
     patch_weight: Weight = 1.0
-    mean_weight: Weight = 2.0
+    mean_weight: Weight = 2.5
     patches: Count = 64
-    temperature: Annotated[float, Field(gt=0, le=100)] = 0.05
+    queue: Annotated[int, Field(ge=0, le=65_536)] = 256
+    temperature: Annotated[float, Field(gt=0, le=100)] = 0.04
+    patch_temperature_factor: Positive = 1.75
     learn_temperature: bool = False
 
     # Optimiser

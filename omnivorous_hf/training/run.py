@@ -4,9 +4,9 @@ import dataclasses
 import logging
 import math
 import time
+from collections import Counter
 from os import PathLike
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from accelerate import Accelerator
@@ -46,7 +46,7 @@ def train(
 
     `changes` are settings of the recipe, such as `max_seconds=60`.
     """
-    if "max_seconds" in changes:  # a budget replaces the recipe's own length
+    if changes.get("max_seconds"):  # a budget replaces the recipe's own length
         changes.setdefault("max_steps", None)
     settings = load_recipe(recipe, **changes)
     folder = checkpoint_folder(Path(output).expanduser(), overwrite)
@@ -71,14 +71,14 @@ def train(
     with trainable(student, settings):
         learner = Learner(student, teacher, settings, accelerator)
         steps = settings.max_steps or (None if settings.max_seconds else _default_steps(skips.total, batch_size))
-        seconds = settings.max_seconds or _estimate_seconds(learner, sources, (steps or 0) * batch_size)
+        schedule = Schedule(settings, steps, time.monotonic(), settings.max_seconds and began + settings.max_seconds)
+        seconds = settings.max_seconds or _estimate_seconds(learner, sources, schedule, batch_size)
         length = f"{steps} steps" if steps else "Steps"
         logger.info(
             "%s of %d scenes on %s, for about %s", length, batch_size, learner.device, tqdm.format_interval(seconds)
         )
         if learner.device.type == "cuda" and seconds > SECONDS_THAT_REPAY_COMPILING:
             learner.compile()
-        schedule = Schedule(settings, steps, time.monotonic(), settings.max_seconds and began + settings.max_seconds)
         tally = run_loop(learner, sources, schedule, batch_size, skips)
 
     record: dict[str, Any] = dataclasses.asdict(tally) | {
@@ -109,9 +109,8 @@ def _default_steps(scenes: int | None, batch_size: int) -> int:
     return MOST_STEPS if scenes is None else min(MOST_STEPS, max(FEWEST_STEPS, math.ceil(PASSES * scenes / batch_size)))
 
 
-def _estimate_seconds(learner: Learner, sources: list[Scenes], scenes: int) -> float:
-    stages = learner.recipe.stages
+def _estimate_seconds(learner: Learner, sources: list[Scenes], schedule: Schedule, batch_size: int) -> float:
     views = max(len(source.modalities) for source in sources)
     views = min(views, learner.recipe.max_views or views)
-    each = [learner.seconds_per_scene(stage.size, views) for stage in stages]
-    return scenes * fmean(each, [stage.share for stage in stages])
+    steps_at = Counter(schedule.stage(step).size for step in range(schedule.steps or 0))
+    return batch_size * sum(steps * learner.seconds_per_scene(size, views) for size, steps in steps_at.items())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.scenes import Row, Scenes
-from ..model.errors import InputError, first_line
+from ..model.errors import InputError
 
 STREAM_BUFFER = 256
 
@@ -38,13 +38,11 @@ def _passes(source: int, scenes: Scenes, random: np.random.Generator) -> Iterato
 def _shuffled_stream(source: int, scenes: Scenes, random: np.random.Generator) -> Iterator[Draw]:
     """Shards in a random order, and rows through a buffer. Rows are numbered first, to know their neighbours."""
     buffer: list[Draw] = []
-    shards = scenes.rows.num_shards
-    try:
-        for shard in map(int, random.permutation(shards)):
-            for index, row in enumerate(scenes.rows.shard(shards, shard), shard << 24):
-                buffer.append(Draw(source, index, row))
-                if len(buffer) == STREAM_BUFFER:
-                    yield buffer.pop(random.integers(len(buffer)))
-    except Exception as error:  # Arrow, tarfile and the Hub client each raise their own
-        raise InputError(f"the stream {scenes.name} broke off: {first_line(error)}") from error
+    for shard in map(int, random.permutation(scenes.rows.num_shards)):
+        for index, row in enumerate(scenes.stream(shard), shard << 24):
+            buffer.append(Draw(source, index, row))
+            if len(buffer) == STREAM_BUFFER:
+                yield buffer.pop(random.integers(len(buffer)))
+    if not buffer:
+        raise InputError(f"{scenes.name}: found no scene with two views. Check the data set's columns.")
     yield from (buffer[index] for index in random.permutation(len(buffer)))

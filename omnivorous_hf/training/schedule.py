@@ -1,5 +1,6 @@
 """How far a run has come, by steps or by the clock, and what follows from that."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -27,12 +28,8 @@ class Schedule:
         return step == self.steps or (self.deadline is not None and time.monotonic() + step_seconds > self.deadline)
 
     def stage(self, step: int) -> Stage:
-        stages = self.recipe.stages
-        left = self.progress(step) * sum(stage.share for stage in stages)
-        for stage in stages:
-            if (left := left - stage.share) < 0:
-                return stage
-        return stages[-1]
+        progress, stages = self.progress(step), self.recipe.stages
+        return next((s for s in stages if progress < s.until_share and step < (s.until_step or math.inf)), stages[-1])
 
     def rate(self, step: int) -> float:
         """The share of the full learning rate."""

@@ -10,7 +10,6 @@ max_views: null
 random_crop: false
 flip: false
 smallest_window: 1
-holes: 0
 brightness: 0.1
 saturation: 0.2
 hue: 0.03
@@ -26,7 +25,9 @@ cls_weight: 1
 patch_weight: 1
 mean_weight: 0
 patches: 64
+queue: 0
 temperature: 0.07
+patch_temperature_factor: 1
 learn_temperature: true
 
 lr: 1e-4
