@@ -12,6 +12,7 @@ BLOCK = 25  # neighbouring frames often show one room, so whole blocks are held 
 CHANGES = {
     "nothing": {},
     "another seed": {"seed": 1},
+    "no holes": {"holes": 0},
     "no queue": {"queue": 0},
     "224 px throughout": {"stages": [{"size": 224}]},
     "only the last third trains": {"frozen_share": 2 / 3},

@@ -9,21 +9,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from omnivorous_hf import load_scenes
+from omnivorous_hf.data.holes import with_holes
 from omnivorous_hf.data.windows import centre_picture
 
 MISSING = 0.25
-COMPARED = 24  # scenes, for the changes that should make no difference
-
-
-def with_holes(depth: Tensor, random: np.random.Generator) -> Tensor:
-    """Discs with a radius of 3-15% of the shorter side, until a quarter is missing."""
-    height, width = depth.shape[1:]
-    rows, columns = np.ogrid[:height, :width]
-    holes = np.zeros((height, width), bool)
-    while holes.mean() < MISSING:
-        y, x, radius = random.uniform([0, 0, 0.03], [height, width, 0.15])
-        holes |= np.hypot(rows - y, columns - x) < radius * min(height, width)
-    return depth.masked_fill(torch.from_numpy(holes), torch.nan)
+COMPARED = 16  # scenes, for the changes that should make no difference
 
 
 def renumbered(ids: Tensor, random: np.random.Generator) -> Tensor:
@@ -44,7 +34,7 @@ def main() -> None:
         return encode(options.checkpoint, torch.stack([centre_picture(view, modality, 224) for view in views]))[:, 0]
 
     rgb, depth = embed(photos, "rgb"), embed(depths, "depth")
-    holed = embed([with_holes(view, random) for view in depths], "depth")
+    holed = embed([with_holes(view, MISSING, random) for view in depths], "depth")
     print(f"Photo-depth R@1: {recall_at_1([rgb, depth]):.1f} whole, {recall_at_1([rgb, holed]):.1f} with holes")
     depths, masks = depths[:COMPARED], masks[:COMPARED]
     for name, before, after in (

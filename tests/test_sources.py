@@ -141,6 +141,13 @@ def test_manifests_as_spreadsheets_save_them(tmp_path, text, encoding):
     assert listed(tmp_path / "frames.CSV", tmp_path) == expected
 
 
+@pytest.mark.parametrize(("typed", "on_disk"), [("\xe9", "e\u0301"), ("e\u0301", "\xe9")])
+def test_a_manifest_finds_accents_in_either_spelling(tmp_path, typed, on_disk):
+    touch(tmp_path, f"{on_disk}.jpg")
+    (tmp_path / "frames.csv").write_text(f"rgb,depth\n{typed}.jpg,1.png", encoding="utf-8")
+    assert Path(load_scenes(tmp_path / "frames.csv").rows[0]["rgb"]).exists()
+
+
 def test_jsonl_manifests(tmp_path):
     scenes = [{"rgb": "1.jpg", "depth": "1.png"}, {"rgb": "2.jpg", "seg": "2.png"}]
     (tmp_path / "frames.jsonl").write_text("\n\n".join(json.dumps({"depth": None} | scene) for scene in scenes))

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
@@ -38,13 +39,20 @@ def from_manifest(path: Path, purpose: str, wanted: Collection[str]) -> Scenes:
     folder = str(path.parent)
 
     def paths(row: Row) -> dict[str, str]:
-        cells = {modality: row[column].replace("\\", "/") for modality, column in columns.items() if column in row}
-        return {modality: os.path.join(folder, os.path.expanduser(cell)) for modality, cell in cells.items()}
+        return {modality: _locate(folder, row[column]) for modality, column in columns.items() if column in row}
 
     in_order = sorted(((row.get(sequence, ""), paths(row)) for row in rows), key=lambda scene: scene[0])
     scenes = from_paths(str(path), in_order)
     scenes.split = split
     return scenes
+
+
+def _locate(folder: str, cell: str) -> str:
+    cell = os.path.expanduser(cell.replace("\\", "/"))
+    if not cell.isascii():  # macOS and Linux spell accents in file names differently
+        spellings = (cell, *(unicodedata.normalize(form, cell) for form in ("NFC", "NFD")))
+        cell = next((name for name in spellings if os.path.exists(os.path.join(folder, name))), cell)
+    return os.path.join(folder, cell)
 
 
 def _is_file(cell: str) -> bool:
@@ -53,7 +61,7 @@ def _is_file(cell: str) -> bool:
 
 def _json_rows(path: Path, text: str) -> list[Row]:
     rows = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if line.strip():
             try:
                 rows.append({key.strip().lower(): str(value) for key, value in json.loads(line).items()})

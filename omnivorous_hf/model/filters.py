@@ -1,21 +1,27 @@
 """Picture operations that the renderings share. Tensors are (channels, height, width)."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+SMOOTHING_ROUNDS = 6
+
 
 def blur(values: Tensor, sigma: float) -> Tensor:
     """A Gaussian blur whose `sigma` is a share of the shorter side, so that it looks alike at any size."""
-    pixels = sigma * min(values.shape[1:])
+    height, width = values.shape[1:]
+    pixels = sigma * min(height, width)
+    return _gaussian(height, pixels) @ values @ _gaussian(width, pixels).T
 
-    def weights(length: int) -> Tensor:
-        place = torch.arange(length, device=values.device)
-        # The floor keeps the far weights from becoming denormal numbers, which are slow.
-        return (-0.5 * ((place[:, None] - place) / pixels) ** 2).clamp(min=-20).softmax(1)
 
-    return weights(values.shape[1]) @ values @ weights(values.shape[2]).T
+@lru_cache(maxsize=8)
+def _gaussian(length: int, sigma: float) -> Tensor:
+    place = torch.arange(length)
+    # The floor keeps the far weights from becoming denormal numbers, which are slow.
+    return (-0.5 * ((place[:, None] - place) / sigma) ** 2).clamp(min=-20).softmax(1)
 
 
 def fill_holes(values: Tensor) -> Tensor:
@@ -25,7 +31,12 @@ def fill_holes(values: Tensor) -> Tensor:
         return values.nan_to_num(0)
     known = F.avg_pool2d((~missing).float(), 2, ceil_mode=True)
     coarse = fill_holes(F.avg_pool2d(values.nan_to_num(0), 2, ceil_mode=True) / known)
-    return torch.where(missing, F.interpolate(coarse[None], values.shape[1:], mode="bilinear")[0], values)
+    filled = F.interpolate(coarse[None], values.shape[1:], mode="bilinear")[0]
+    for _ in range(SMOOTHING_ROUNDS):
+        padded = F.pad(torch.where(missing, filled, values), (1, 1, 1, 1), mode="replicate")
+        rows = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
+        filled = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
+    return torch.where(missing, filled, values)
 
 
 def equalize(values: Tensor) -> Tensor:

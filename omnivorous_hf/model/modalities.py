@@ -37,6 +37,7 @@ class Modality:
 
     Tensors are float32 (channels, height, width) with NaN where missing. `render` returns one or three
     channels in [0, 1]. `aliases` are further names for its folders, file suffixes and columns.
+    `has_holes` says that its sensors lose patches of a frame, which training then imitates.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Modality:
     resize: Callable[[Tensor, Size], Tensor] = resize_nearest
     flip: Callable[[Tensor], Tensor] = _mirror_image
     aliases: tuple[str, ...] = ()
+    has_holes: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -96,8 +98,15 @@ for _modality in (
         resize_smooth,
         aliases=("rgba", "color", "colour", "photo", "image", "img", "visible", "vis"),
     ),
-    Modality("depth", render_depth, decode_distance, resize_depth, aliases=("depthmap",)),
-    Modality("disparity", render_disparity, decode_distance, resize_disparity, aliases=("disp", "disparities")),
+    Modality("depth", render_depth, decode_distance, resize_depth, aliases=("depthmap",), has_holes=True),
+    Modality(
+        "disparity",
+        render_disparity,
+        decode_distance,
+        resize_disparity,
+        aliases=("disp", "disparities"),
+        has_holes=True,
+    ),
     Modality(
         "seg",
         render_mask,

@@ -1,5 +1,6 @@
 """How each modality is drawn for the model: from its values alone, the same whatever their unit or numbering."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,11 +31,13 @@ def render_disparity(disparity: Tensor) -> Tensor:
 
 def render_mask(ids: Tensor) -> Tensor:
     """A region's colour comes from its shape and never from its id: large is bright, and its place tints it."""
-    _, region, area = ids[0].nan_to_num(-torch.inf).unique(return_inverse=True, return_counts=True)
-    grid = torch.meshgrid(*(torch.arange(side, dtype=torch.float64) for side in region.shape), indexing="ij")
-    row, column = (torch.bincount(region.flatten(), axis.flatten()) / area for axis in grid)
-    tint = torch.stack([equalize(row), equalize(area), equalize(column)])
-    return (equalize(area) + MASK_TINT * (tint - tint.mean(0)))[:, region]
+    plane = ids[0].nan_to_num(-torch.inf).numpy()
+    region = np.unique(plane).searchsorted(plane)
+    area = np.bincount(region.ravel())
+    row, column = (np.bincount(region.ravel(), axis.ravel()) / area for axis in np.indices(plane.shape, float))
+    tint = torch.stack([equalize(torch.from_numpy(measure)) for measure in (row, area, column)])
+    colours = tint[1] + MASK_TINT * (tint - tint.mean(0))
+    return torch.from_numpy(colours.numpy().take(region, axis=1))
 
 
 def render_normals(normals: Tensor) -> Tensor:

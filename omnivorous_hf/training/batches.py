@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.holes import with_holes
 from ..data.scenes import SEQUENCE, Scenes
 from ..data.windows import Window, square_at
 from ..model.errors import InputError
@@ -16,8 +17,9 @@ from ..model.resizing import resize_smooth
 from .recipe import Recipe
 from .sampling import Draw
 
-# Maps are drawn at the size that inference uses and then shrunk, as a photo is, so thin parts do not alias.
+# Small maps are drawn at twice their size, up to this, and then shrunk, so that thin parts do not alias.
 RENDER_SIZE = 224
+HOLE_SHARES = (0.1, 0.35)
 
 
 class Plan(NamedTuple):
@@ -82,8 +84,10 @@ class BatchMaker:
         pictures = []
         for (name, values), window in zip(views.items(), windows, strict=True):
             kind, square = get_modality(name), square_at(values, position)
-            side = size if painted or name == PHOTO else max(size, RENDER_SIZE)
+            side = size if painted or name == PHOTO else max(size, min(2 * size, RENDER_SIZE))
             values = kind.resize(window.cut(kind.flip(square) if flip else square), (side, side))
+            if kind.has_holes and random.random() < recipe.holes:
+                values = with_holes(values, random.uniform(*HOLE_SHARES), random)
             if painted and name != PHOTO:
                 pictures.append(kind.levels(values).expand(3, -1, -1))
             else:

@@ -60,6 +60,7 @@ class Recipe:
     random_crop: bool = True
     flip: bool = True
     smallest_window: Annotated[float, Field(ge=0.55, le=1)] = 0.7
+    holes: Share = 0.35
     brightness: Share = 0.0
     saturation: Share = 0.0
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0.0
@@ -69,7 +70,7 @@ class Recipe:
 
     # Objective
     map_target: Literal["photo", "itself"] = "photo"
-    photo_anchor_weight: Weight = 250.0
+    photo_anchor_weight: Weight = 120.0
     map_anchor_weight: Weight = 6.0
     photo_cls_emphasis: Weight = 4.0
     cls_weight: Weight = 1.0
@@ -82,7 +83,7 @@ class Recipe:
     learn_temperature: bool = False
 
     # Optimiser
-    lr: Positive = 1e-4
+    lr: Positive = 7e-5
     betas: tuple[Decay, Decay] = (0.8, 0.95)
     weight_decay: Weight = 0.0
     warmup_steps: Annotated[int, Field(ge=0)] = 3

@@ -10,6 +10,7 @@ max_views: null
 random_crop: false
 flip: false
 smallest_window: 1
+holes: 0
 brightness: 0.1
 saturation: 0.2
 hue: 0.03
