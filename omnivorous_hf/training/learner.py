@@ -34,7 +34,7 @@ class Learner:
         self.trunk: Callable[..., Tensor] = model.trunk
         self.adapter: Callable[..., Tensor] = model.adapter
         self.teacher: Callable[..., Tensor] = teacher
-        self.last_mlps = [model.encoder.layer[-1].mlp, teacher.top[-2].mlp]
+        self.last_mlps = [blocks[-2].get_submodule("mlp") for blocks in (model.adapter, teacher.top)]
         self.queue = NegativeQueue(recipe.queue)
         self.processor = OmnivorousImageProcessor()
         self.generator = torch.Generator(self.device).manual_seed(recipe.seed)
