@@ -46,6 +46,10 @@ class Scenes:
         return len(self.rows) if isinstance(self.rows, Dataset) else None
 
     @property
+    def unpaired(self) -> list[LeftOut]:
+        return [left for left in self.left_out if left.suspect]
+
+    @property
     def reach(self) -> int:
         """Rows of one sequence that are at most this far apart look too alike to be negatives."""
         has_sequences = SEQUENCE in (self.rows.column_names or ())

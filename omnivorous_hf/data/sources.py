@@ -56,7 +56,7 @@ def load_scenes(data: Source | Location, purpose: str = "train") -> Scenes:
 
 
 def require_usable(scenes: Scenes, source: Source) -> None:
-    lone = [left for left in scenes.left_out if left.suspect]
+    lone = scenes.unpaired
     if len(scenes.modalities) < 2 or scenes.count == 0:
         example = next((f" {left.path} {left.reason}." for left in lone or scenes.left_out), "")
         raise InputError(

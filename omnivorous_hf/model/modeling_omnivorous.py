@@ -76,10 +76,14 @@ class _Omnivorous(_Backbone):
         """Those hidden states to tokens: the upper blocks and the final norm."""
         return self._split(self.frozen_blocks)[1]
 
+    @property
+    def first_patch(self) -> int:
+        """Where the patches start among the tokens: after CLS and any registers."""
+        return 1 + getattr(self.config, "num_register_tokens", 0)
+
     def drop_registers(self, tokens: Tensor) -> Tensor:
         """CLS, then the patches."""
-        registers = getattr(self.config, "num_register_tokens", 0)
-        return torch.cat([tokens[:, :1], tokens[:, 1 + registers :]], dim=1) if registers else tokens
+        return torch.cat([tokens[:, :1], tokens[:, self.first_patch :]], dim=1) if self.first_patch > 1 else tokens
 
     def prepare_training(self, frozen_blocks: int | None = None) -> None:
         """Let only the adapter learn, and record the teacher so that later training anchors to the same one."""

@@ -98,7 +98,7 @@ class Learner:
         """
         if self.recipe.mean_weight or self.recipe.smallest_window < 1 or self.device.type != "cpu":
             return nullcontext()
-        first = 1 + getattr(self.model.config, "num_register_tokens", 0)
+        first = self.model.first_patch
         return only_tokens(self.last_mlps, torch.cat([patches.new_zeros(1), first + patches]), first + tokens)
 
     def _run(self, part: Callable[..., Tensor], tokens: int, *inputs: Tensor) -> Tensor:

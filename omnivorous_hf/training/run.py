@@ -100,7 +100,7 @@ def _describe(sources: list[Scenes]) -> None:
         if scenes.count == 1 and len(sources) == 1:
             raise InputError(f"{scenes.name} has one scene, and training needs others to tell it from. Add scenes.")
         logger.info("%s: %s scenes of %s", scenes.name, scenes.count or "streamed", ", ".join(scenes.modalities))
-        if lone := [left for left in scenes.left_out if left.suspect]:
+        if lone := scenes.unpaired:
             logger.warning("Left out %d frame(s) with no partner, such as %s", len(lone), lone[0].path)
 
 
