@@ -1,5 +1,7 @@
-"""Writing a folder of results whole or not at all, and never over a finished one unasked."""
+"""Writing results whole or not at all, and never over a finished one unasked."""
 
+import json
+import os
 import shutil
 import tempfile
 import uuid
@@ -7,6 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from .model.errors import InputError
 
@@ -34,14 +41,19 @@ class OutputFolder:
         staging.mkdir()
         try:
             yield staging
-        except BaseException:
+        except BaseException as error:
             shutil.rmtree(staging)
+            if isinstance(error, SafetensorError):
+                raise InputError(f"cannot write to {self.path}: {error}. Make room.") from error
             raise
         self._refuse_clash(f" The new result is in {staging}.")
         if not self.path.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             staging.rename(self.path)
             return
+        # The mark of a finished result goes first and comes last, so that a mix of old and new never passes for one.
+        for name in self.names:
+            _remove(self.path / name)
         for file in sorted(staging.iterdir(), key=lambda file: file.name == self.names[0]):
             file.replace(self.path / file.name)
         staging.rmdir()
@@ -55,3 +67,54 @@ class OutputFolder:
         if clashes and not self.overwrite:
             held = f"{self.holds} ({clashes[0]})" if clashes[0] in self.names[:2] else clashes[0]
             raise InputError(f"{self.path} already holds {held}. Choose another --output, or pass --overwrite.{note}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write to. That file takes the place of `path` once it is on the disk."""
+    # A fixed folder, so that what a killed process left there is cleared the next time.
+    staging = path.with_name(f".{path.name}.partial")
+    _remove(staging)
+    staging.mkdir(parents=True)
+    try:
+        yield staging / path.name
+        with (staging / path.name).open("r+b") as file:
+            os.fsync(file.fileno())
+        (staging / path.name).replace(path)
+    finally:
+        _remove(staging)
+
+
+def save_tensors(path: Path, holds: str, version: int, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
+    """A safetensors file that says what it holds, with each note as JSON in its metadata."""
+    metadata = {key: json.dumps(note) for key, note in ({"holds": holds, "format_version": version} | notes).items()}
+    try:
+        with replacing(path) as file:
+            save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, file, metadata)
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"cannot write {path}: {error}. Make room; any earlier version is whole.") from error
+
+
+def load_tensors(path: Path, holds: str, version: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file. Check the path.")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+        if metadata.get("holds") != json.dumps(holds):
+            raise InputError(f"{path} is not {holds}. Check the path.")
+        notes = {key: json.loads(note) for key, note in metadata.items()}
+        if notes["format_version"] > version:
+            raise InputError(f"{path} was written by a newer omnivorous-hf. Upgrade the package.")
+        return load_file(path), notes
+    except SafetensorError as error:
+        raise InputError(
+            f"{path} is not {holds}, or is damaged ({error}). Check the path, or make it again."
+        ) from error
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

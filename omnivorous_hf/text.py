@@ -1,5 +1,9 @@
 """Text files as editors and spreadsheets save them."""
 
+import csv
+import io
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from charset_normalizer import from_path
@@ -12,3 +16,11 @@ def read_text(path: Path) -> str:
     if text is None:
         raise InputError(f"{path} is not text. Save it as UTF-8.")
     return str(text)
+
+
+def read_tables(path: Path) -> Iterator[list[list[str]]]:
+    """The rows of a CSV file under each usual separator. The caller knows which of them makes sense."""
+    text = read_text(path)
+    for delimiter in ",;\t|":
+        with suppress(csv.Error):
+            yield list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))

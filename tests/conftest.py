@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from transformers import Dinov2Config, Dinov2Model
+from safetensors.torch import load_file
+from transformers import AutoModel, Dinov2Config, Dinov2Model
 
+from omnivorous_hf import OmnivorousImageProcessor
 from omnivorous_hf.cli import main
 from omnivorous_hf.data.generated import generate_scene
 
@@ -20,7 +22,10 @@ def save_view(path, modality, seed, size=32):
     """One view of a generated scene, as a sensor would write it."""
     values = generate_scene(seed, size)[modality]
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray((values * 1000).astype(np.uint16) if modality == "depth" else values).save(path)
+    values = (
+        np.uint16(values * 1000) if modality == "depth" else np.uint8(values * 255) if modality == "nocs" else values
+    )
+    Image.fromarray(values).save(path)
     return path
 
 
@@ -29,6 +34,18 @@ def write_scenes(root, count, modalities=("rgb", "depth", "seg"), first=0):
         for modality in modalities:
             save_view(root / modality / f"{seed:04}.png", modality, seed)
     return root
+
+
+def changed_weights(before, after):
+    old, new = (load_file(folder / "model.safetensors") for folder in (before, after))
+    assert old.keys() == new.keys()
+    return {name for name in old if not torch.equal(old[name], new[name])}
+
+
+def stock_tokens(model, files, modality):
+    """By transformers' own classes, in float32."""
+    with torch.no_grad():
+        return AutoModel.from_pretrained(model)(**OmnivorousImageProcessor()(files, modality, return_tensors="pt"))[0]
 
 
 def touch(root, *names):

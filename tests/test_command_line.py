@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -59,10 +61,10 @@ def test_bad_options_get_a_short_error(train, arguments, cause):
     assert cause in text.splitlines()[-1]
 
 
-def test_a_diverged_run_saves_nothing(train, tmp_path):
-    (tmp_path / "recipe.yaml").write_text("lr: 1e30")
-    assert train("--recipe", tmp_path / "recipe.yaml", "--max-steps", 4)[0] == 1
-    assert not (tmp_path / "out").exists()
+def test_help_loads_no_heavy_library():
+    code = "import sys; from omnivorous_hf.cli import main; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"torch", "numpy", "transformers", "datasets"} & set(modules)
 
 
 def test_a_finished_model_is_replaced_only_when_asked(train, tmp_path):

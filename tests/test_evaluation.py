@@ -4,10 +4,13 @@ import re
 import numpy as np
 import pytest
 import torch
+from conftest import stock_tokens, write_scenes
 from torch.nn import functional as F
-from transformers import AutoModel
 
-from omnivorous_hf import OmnivorousImageProcessor, Retrieval, evaluate
+from omnivorous_hf import Retrieval, evaluate, sweep
+from omnivorous_hf.data.windows import Window
+from omnivorous_hf.evaluation.correspondence import exact_matches
+from omnivorous_hf.evaluation.intervals import compare_shares
 from omnivorous_hf.evaluation.retrieval import ranks
 
 
@@ -18,7 +21,8 @@ def test_retrieval_figures_and_ties():
     assert figures == {"r1": 50, "r5": 100, "map": 68.75, "median_rank": 1.5}
 
 
-def test_ranks_of_a_large_gallery_equal_a_sort():
+def test_ranks_of_a_large_gallery_equal_a_sort(monkeypatch):
+    monkeypatch.setattr("omnivorous_hf.evaluation.retrieval.SCORES_AT_ONCE", 300_000)
     queries, gallery = F.normalize(torch.randn(2, 1100, 64, generator=torch.manual_seed(0)).double(), dim=2)
     gallery = F.normalize(gallery + 0.4 * queries, dim=1)
     order = (queries @ gallery.T).argsort(descending=True).argsort()
@@ -28,8 +32,7 @@ def test_ranks_of_a_large_gallery_equal_a_sort():
 @torch.no_grad()
 def test_the_figures_equal_those_from_stock_models(checkpoint, tiny_model, frames):
     def tokens(model, modality):
-        paths = sorted((frames / "test" / modality).iterdir())
-        return AutoModel.from_pretrained(model)(**OmnivorousImageProcessor()(paths, modality, return_tensors="pt"))[0]
+        return stock_tokens(model, sorted((frames / "test" / modality).iterdir()), modality)
 
     figures = evaluate(checkpoint, frames)
     for name, model in (("student", checkpoint), ("teacher", tiny_model)):
@@ -54,3 +57,47 @@ def test_the_report_is_self_contained_and_names_stay_text(omnivorous, checkpoint
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
     assert json.loads((tmp_path / "report/report.json").read_text())["scenes"] == 6
     assert "already holds a report" in omnivorous(*arguments)[1]
+
+
+def test_intervals_match_the_binomial_and_pair_the_models():
+    hits = np.stack([np.arange(400) < 100, np.ones(400)], axis=1)
+    same = compare_shares(hits, hits)
+    margin = 1.96 * 100 * (0.25 * 0.75 / 400) ** 0.5
+    assert same["student_interval"] == pytest.approx([25 - margin, 25 + margin], abs=0.6)
+    assert same["change_interval"] == [0, 0]
+
+
+def test_correspondence_counts_only_the_exact_patch():
+    whole = torch.eye(16)
+    under_the_lower_left_quarter = torch.tensor([8, 8, 9, 9] * 2 + [12, 12, 13, 13] * 2)
+    assert exact_matches(whole[under_the_lower_left_quarter], whole, Window(0.5, 0, 0.5)) == 16
+    under_the_lower_left_quarter[:3] += 1
+    assert exact_matches(whole[under_the_lower_left_quarter], whole, Window(0.5, 0, 0.5)) == 13
+
+
+def test_all_tasks_stand_beside_the_teacher(omnivorous, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("omnivorous_hf.heads.fitting.FEWEST_STEPS", 1)
+    modalities = ("rgb", "depth", "seg", "nocs")
+    write_scenes(tmp_path / "data/train", 3, modalities)
+    write_scenes(tmp_path / "data/test", 6, modalities, first=3)
+    (tmp_path / "rooms.csv").write_text("id,room\n" + "".join(f"{n},{'ab'[n % 2]}\n" for n in range(3, 9)))
+    arguments = ("--data", tmp_path / "data", "--labels", tmp_path / "rooms.csv", "--output", tmp_path / "report")
+    status, text = omnivorous("evaluate", tiny_model, "--tasks", "all", *arguments)
+    assert status == 0, text
+    rows = json.loads((tmp_path / "report/report.json").read_text())["tasks"]
+    tasks = ("depth", "segmentation", "classification", "correspondence")
+    assert {(row["task"], row["input"]) for row in rows} == {(task, view) for task in tasks for view in modalities}
+    assert {row["frames"] for row in rows if row["task"] == "classification"} == {2}  # held out from the six
+    assert all(row["change_interval"] == [0, 0] for row in rows)  # a stock model is its own teacher
+    assert "abs_rel" in (tmp_path / "report/report.html").read_text()
+
+
+def test_a_sweep_shares_its_base_run_and_goes_on_where_it_stopped(tiny_model, frames, tmp_path):
+    settings = {"max_steps": 1, "batch_size": 2, "max_scenes": 3}
+    first = sweep(frames, tmp_path, tiny_model, values={"anchor": [10]}, **settings)
+    written = (tmp_path / "base/model.safetensors").stat().st_mtime_ns
+    second = sweep(frames, tmp_path, tiny_model, values={"anchor": [10, 1], "frozen": [2], "mixup": [0.5]}, **settings)
+    assert second["anchor"][0] == first["anchor"][0]
+    assert (tmp_path / "base/model.safetensors").stat().st_mtime_ns == written
+    plots = {"anchor.png", "frozen.png", "mixup.png"}
+    assert {path.name for path in tmp_path.iterdir()} == {"base", "anchor-1", "sweep.json", *plots}

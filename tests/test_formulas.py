@@ -12,8 +12,10 @@ from torchvision.transforms.v2 import functional as T
 from omnivorous_hf import load_recipe
 from omnivorous_hf.data.augment import mixup, photometric
 from omnivorous_hf.model.painting import natural_colors
-from omnivorous_hf.training.negatives import NegativeQueue
-from omnivorous_hf.training.objective import View, alignment_loss, anchor_loss, info_nce
+from omnivorous_hf.training.contrast import LOGITS_AT_ONCE, info_nce
+from omnivorous_hf.training.negatives import NegativeQueue, Pooled
+from omnivorous_hf.training.objective import View, alignment_loss, anchor_losses, matched_patches
+from omnivorous_hf.training.team import Team
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
@@ -36,12 +38,25 @@ def whole(tokens):
     return View(tokens, torch.tensor([[0.0, 0, 1]]).expand(len(tokens), -1))
 
 
+def aligned(tokens, patches, recipe, present=None, positions=None, queue=None):
+    """The alignment loss of (slots, scenes, tokens, width)."""
+    views, (slots, scenes) = list(map(whole, tokens)), tokens.shape[:2]
+    places = torch.tensor([[0, position, 1] for position in positions or range(0, 2 * scenes, 2)])
+    present = torch.ones(scenes, slots, dtype=torch.bool) if present is None else present
+    batch = Pooled(torch.stack([view.pooled() for view in views], dim=1), present, places)
+    earlier, temperature = (queue or NegativeQueue(0)).exchange(batch), torch.tensor(recipe.temperature)
+    return alignment_loss(batch, earlier, matched_patches(views, patches), temperature, recipe, Team()).item()
+
+
 @seeds
-def test_info_nce_skips_related_scenes(seed):
-    a, b = torch.randn(2, 4, 3, 8, generator=torch.manual_seed(seed))
+@pytest.mark.parametrize("logits_at_once", [1, 10_000])
+def test_info_nce_skips_related_scenes(seed, logits_at_once, monkeypatch):
+    monkeypatch.setitem(LOGITS_AT_ONCE, "cpu", logits_at_once)
+    a, b = F.normalize(torch.randn(2, 4, 3, 8, generator=torch.manual_seed(seed)), dim=3)
     related = torch.eye(4, dtype=torch.bool)
     related[0, 1] = related[1, 0] = seed > 0
-    assert info_nce(a, b, torch.tensor(0.1), related).item() == pytest.approx(slow_info_nce(a, b, 0.1, related), 1e-5)
+    loss = info_nce(a[:, None], b[:, None], torch.tensor(0.1), ~related, Team()).mean()
+    assert loss.item() == pytest.approx(slow_info_nce(a, b, 0.1, related), 1e-5)
 
 
 @seeds
@@ -52,29 +67,39 @@ def test_the_paper_objective(seed):
     for tokens in ([0], [8, 1, 6]):
         alignment += np.mean([slow_info_nce(a, b, 0.07, alone) for a, b in combinations(student[:, :, tokens], 2)])
         anchor += 10 * np.mean([1 - cosine(student[i], teacher[i]) for i in product(range(3), range(4), tokens)])
-    views, targets = list(map(whole, student)), list(map(whole, teacher))
-    places = torch.tensor([[0, scene, 0] for scene in range(4)])
-    none = [NegativeQueue(0).exchange(0, view.pooled(), places) for view in views]
-    assert alignment_loss(views, none, alone, patches, torch.tensor(0.07), recipe).item() == pytest.approx(
-        alignment, 1e-5
-    )
-    assert anchor_loss(views, targets, patches, recipe).item() == pytest.approx(anchor, 1e-5)
+    assert aligned(student, patches, recipe) == pytest.approx(alignment, 1e-5)
+    losses = anchor_losses(list(map(whole, student)), list(map(whole, teacher)), patches, recipe)
+    assert losses.mean().item() == pytest.approx(anchor, 1e-5)
+
+
+@seeds
+def test_in_a_large_batch_patches_meet_in_groups_across_all_scenes(seed):
+    tokens, alone = torch.randn(2, 4, 5, 8, generator=torch.manual_seed(seed)), torch.eye(4, dtype=torch.bool)
+    expected = np.mean([slow_info_nce(*tokens[:, :, group], 0.07, alone) for group in ([1, 2], [3, 4])])
+    recipe = load_recipe("paper", cls_weight=0, patch_negatives=8)
+    assert aligned(tokens, torch.arange(4), recipe) == pytest.approx(expected, 1e-5)
+
+
+@seeds
+def test_an_absent_view_counts_for_nothing(seed):
+    tokens, recipe = torch.randn(2, 4, 5, 8, generator=torch.manual_seed(seed)), load_recipe()
+    present = torch.tensor([[1, 1], [1, 0], [1, 1], [0, 0]]).bool()
+    expected = aligned(tokens[:, [0, 2]], torch.arange(4), recipe)
+    assert aligned(tokens, torch.arange(4), recipe, present) == pytest.approx(expected, 1e-5)
 
 
 @seeds
 def test_the_queue_gives_its_latest_unrelated_scenes_as_negatives(seed):
-    steps = F.normalize(torch.randn(3, 1, 2, 8, generator=torch.manual_seed(seed)), dim=3)
-    queue = NegativeQueue(3)
-    for pooled, positions in zip(steps, ([10, 20], [30, 40], [41, 60]), strict=True):
-        earlier = queue.exchange(0, pooled, torch.tensor([[0, position, 1] for position in positions]))
-    now, kept = steps[2, 0], torch.cat([steps[1, 0], steps[0, 0, :1]])
+    steps = F.normalize(torch.randn(3, 2, 8, generator=torch.manual_seed(seed)), dim=2)
+    queue, recipe = NegativeQueue(3), load_recipe(temperature=1, patch_weight=0, mean_weight=0)
+    for cls, positions in zip(steps, ([10, 20], [30, 40], [41, 60]), strict=True):
+        loss = aligned(cls[None, :, None].expand(2, 2, 2, 8), torch.arange(1), recipe, None, positions, queue)
+    now, kept = steps[2], torch.cat([steps[1], steps[0, :1]])
     kept = kept - kept.mean(0) + now.mean(0)
     expected = 0
     for query, rivals in zip(now, (kept[[0, 2]], kept), strict=True):  # 41 is next to 40
         expected += math.log(sum(math.exp(cosine(query, key)) for key in (*now, *rivals))) - 1
-    rivals = [earlier.cosines(steps[2])[0]] * 2
-    loss = info_nce(now[:, None], now[:, None], torch.tensor(1.0), torch.eye(2, dtype=torch.bool), rivals)
-    assert loss.item() == pytest.approx(expected / 2, 1e-5)
+    assert loss == pytest.approx(expected / 2, 1e-5)
 
 
 @seeds

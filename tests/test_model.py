@@ -25,6 +25,7 @@ checkpoint = sys.argv[1]
 ours = AutoModel.from_pretrained(checkpoint, trust_remote_code=True)
 assert (type(model).__name__, type(ours).__name__) == ("Dinov2Model", "OmnivorousDinov2Model")
 assert torch.equal(ours(**inputs).pooler_output, embedding)
+assert torch.allclose(torch.tensor(vector), model(**inputs)[0][0, 1:].mean(0), atol=1e-5)
 print(embedding.tolist())
 """
 
@@ -53,7 +54,7 @@ def test_the_teacher_adds_nothing_to_the_model(tiny_model):
 
 def test_the_cards_snippet_runs_without_this_package(checkpoint, tmp_path):
     depth = save_view(tmp_path / "depth.png", "depth", 0)
-    [snippet] = re.findall("```python\n(.*?)```", (checkpoint / "README.md").read_text(), re.S)
+    snippet = "\n".join(re.findall("```python\n(.*?)```", (checkpoint / "README.md").read_text(), re.S))
     command = [sys.executable, "-c", WITHOUT_THE_PACKAGE.format(snippet=snippet), checkpoint]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert result.returncode == 0, result.stderr

@@ -9,29 +9,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import REAL_MODEL, save_view, write_scenes
+from conftest import REAL_MODEL, changed_weights, save_view, write_scenes
 from datasets import Dataset
 from safetensors.torch import load_file
 
 from omnivorous_hf import Modality, Source, evaluate, load_recipe, load_scenes, register_modality, train
 from omnivorous_hf.data.generated import generate_scene
 from omnivorous_hf.model.modalities import MODALITIES
-from omnivorous_hf.training.batches import BatchMaker, Plan
+from omnivorous_hf.training.batches import ChunkMaker, Plan
 from omnivorous_hf.training.colours import recolour
 from omnivorous_hf.training.negatives import related_scenes
 from omnivorous_hf.training.sampling import Draw, draw_scenes
-from omnivorous_hf.training.schedule import Schedule
-
-
-def changed_weights(before, after):
-    old, new = (load_file(folder / "model.safetensors") for folder in (before, after))
-    assert old.keys() == new.keys()
-    return {name for name in old if not torch.equal(old[name], new[name])}
+from omnivorous_hf.training.schedule import Progress, Schedule
 
 
 def batch_of(source, positions, recipe):
     draws = [Draw(0, position, position) for position in positions]
-    return BatchMaker([load_scenes(source)], recipe)(Plan(0, 28, draws)).batch
+    return ChunkMaker([load_scenes(source)], recipe)(Plan(0, 28, 0, draws))
 
 
 def test_the_paper_recipe_changes_the_adapter_and_nothing_else(tiny_model, frames, tmp_path):
@@ -67,7 +61,7 @@ def test_a_seed_repeats_a_run(tiny_model, frames, tmp_path, settings):
 
 def test_skipping_unread_tokens_gives_the_same_weights(tiny_model, frames, tmp_path, monkeypatch):
     train(frames, tmp_path / "pruned", tiny_model, "paper", max_steps=2, batch_size=4)
-    monkeypatch.setattr("omnivorous_hf.training.learner.only_tokens", lambda *_: nullcontext())
+    monkeypatch.setattr("omnivorous_hf.training.passes.only_tokens", lambda *_: nullcontext())
     train(frames, tmp_path / "whole", tiny_model, "paper", max_steps=2, batch_size=4)
     pruned, whole = (load_file(tmp_path / name / "model.safetensors") for name in ("pruned", "whole"))
     name = "encoder.layer.2.mlp.fc1.weight"
@@ -91,14 +85,14 @@ def test_a_real_model_aligns_scenes_that_it_did_not_train_on(tmp_path):
     assert figures["fidelity"]["cls"] > 0.9
 
 
-def test_the_schedule_follows_the_clock(monkeypatch):
+def test_the_schedule_follows_the_clock():
     recipe = load_recipe(stages=[{"size": 28, "until_share": 0.75, "until_step": 20}, {"size": 56}], warmup_steps=2)
-    schedule = Schedule(recipe, None, start=100, deadline=200)
-    for now, size, rate, ends in ((110, 28, 0.9, False), (180, 56, 0.2, False), (196, 56, 0.04, True)):
-        monkeypatch.setattr("time.monotonic", lambda now=now: now)
-        assert (schedule.stage(9).size, schedule.rate(9), schedule.ends_at(9, 5)) == (size, pytest.approx(rate), ends)
+    for now, size, rate, over in ((110, 28, 0.9, False), (180, 56, 0.2, False), (196, 84, 0.04, True)):
+        timed = load_recipe(recipe, max_seconds=200, final_size=84)
+        schedule = Schedule(timed, None, Progress(steps=9, seconds=now, setup_seconds=100))
+        assert (schedule.size(9), schedule.rate(9), schedule.is_over(5)) == (size, pytest.approx(rate), over)
     assert schedule.rate(0) == 0.5
-    assert [Schedule(recipe, 1000, 0, None).stage(step).size for step in (19, 20)] == [28, 56]
+    assert [Schedule(recipe, 1000, Progress()).size(step) for step in (19, 20)] == [28, 56]
 
 
 def test_a_spent_budget_still_gives_a_checkpoint(tiny_model, frames, tmp_path):
@@ -107,7 +101,7 @@ def test_a_spent_budget_still_gives_a_checkpoint(tiny_model, frames, tmp_path):
 
 
 def test_without_a_length_it_picks_one_and_says_so(omnivorous, tiny_model, frames, tmp_path, monkeypatch):
-    monkeypatch.setattr("omnivorous_hf.training.run.FEWEST_STEPS", 1)
+    monkeypatch.setattr("omnivorous_hf.training.sizing.FEWEST_STEPS", 1)
     status, text = omnivorous("train", "--data", frames, "--model", tiny_model, "--batch-size", 4, "--output", tmp_path)
     assert status == 0
     assert text.index("4 steps of 4 scenes on cpu, for about") < text.index("Training")
@@ -139,7 +133,7 @@ def test_in_the_fast_recipe_a_map_never_sees_its_photo():
     scene, recipe, drawn = generate_scene(0, 32), load_recipe(), []
     for photo in (scene["rgb"], 255 - scene["rgb"]):
         table = Dataset.from_dict({"rgb": [photo], "depth": [scene["depth"]], "seg": [scene["seg"]]})
-        drawn.append(recolour(batch_of(table, [0], recipe), recipe, torch.manual_seed(0)))
+        drawn.append(recolour(batch_of(table, [0], recipe), recipe))
     assert torch.equal(drawn[0][1:], drawn[1][1:])
     assert not torch.equal(drawn[0][0], drawn[1][0])
 
@@ -149,7 +143,7 @@ def test_neighbours_in_a_video_are_no_negatives(tmp_path):
         for frame in range(10):
             for modality in ("rgb", "depth"):
                 save_view(tmp_path / sequence / modality / f"{frame}.png", modality, frame, size=8)
-    places = batch_of(tmp_path, [0, 1, 9, 10], load_recipe()).places
+    places = batch_of(tmp_path, [0, 1, 9, 10], load_recipe()).noted("place")
     assert related_scenes(places, places).int().tolist() == [[1, 1, 0, 0], [1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
 
 

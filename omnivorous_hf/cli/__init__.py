@@ -2,13 +2,17 @@
 
 import argparse
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
 from ..model.errors import InputError
-from . import evaluate, inspect, train
+from . import app, embed, evaluate, export, import_official, inspect, predict, probe, push, search, sweep, train
 
-COMMANDS = {"train": train, "evaluate": evaluate, "inspect": inspect}
+COMMANDS = {
+    command.__name__.rpartition(".")[2].replace("_", "-"): command
+    for command in (inspect, train, evaluate, embed, search, probe, predict, sweep, export, push, app, import_official)
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,9 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Interrupted.", file=sys.stderr)
+        return 128 + getattr(stop, "signal", signal.SIGINT)
     return 0
 
 

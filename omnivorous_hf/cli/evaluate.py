@@ -1,30 +1,53 @@
-"""Measure retrieval, alignment and fidelity beside the teacher, and write a report."""
+"""Measure a model beside its teacher: retrieval, alignment and fidelity, or the paper's other tasks."""
 
 import argparse
 from pathlib import Path
+from typing import Any
 
-from ..model.errors import InputError
-from .options import add_overwrite, add_source_options, positive, sources_from
+from .options import (
+    add_label_options,
+    add_overwrite,
+    add_precision,
+    add_source_options,
+    given,
+    labels_from,
+    one_source,
+    positive,
+    show,
+)
+
+TASKS = "retrieval (the default), depth, segmentation, normals, classification, transfer, correspondence, or all"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a checkpoint, or a stock DINOv2")
     parser.add_argument("--output", required=True, help="the folder for report.json and report.html")
+    parser.add_argument("--tasks", nargs="+", help=TASKS)
+    parser.add_argument("--head", choices=("linear", "dpt"), help="of the dense probes (default: linear)")
     parser.add_argument("--teacher", help="the model to compare with (default: the one that it was trained from)")
     parser.add_argument("--shifted", action="store_true", help="cut each map from its own random window")
-    parser.add_argument("--max-scenes", type=positive(int), default=3072, help="(default: %(default)s, spread evenly)")
+    parser.add_argument("--max-scenes", type=positive(int), help="of each split, spread evenly (default: 3072)")
+    add_precision(parser)
     add_overwrite(parser)
+    add_label_options(parser)
     add_source_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     from ..evaluation.run import PAGE, evaluate
 
-    source, *others = sources_from(options)
-    if others:
-        raise InputError("evaluate takes one --data. Run it once for each source.")
-    settings = {name: getattr(options, name) for name in ("teacher", "shifted", "max_scenes", "overwrite")}
-    figures = evaluate(options.model, source, options.output, **settings)
+    figures = evaluate(data=one_source(options), labels=labels_from(options), **given(options))
+    if "student" in figures:
+        _print_retrieval(figures)
+    if figures["tasks"]:
+        print(f"{'':52} teacher  student  95% interval of the change")
+    for row in figures["tasks"]:
+        name, (low, high) = "{task}, {head}, from {input}: {metric}".format(**row), row["change_interval"]
+        print(f"{name:52} {row['teacher']:7.4g}  {row['student']:7.4g}  {low:+.3g} to {high:+.3g}")
+    show(f"Report: {Path(options.output) / PAGE}")
+
+
+def _print_retrieval(figures: dict[str, Any]) -> None:
     print(f"{figures['scenes']} scenes, {figures['protocol']}".ljust(30), "teacher  student")
     for label, pooling, name, digits in (
         ("R@1, patch mean", "patch_mean", "r1", 1),
@@ -36,4 +59,3 @@ def run(options: argparse.Namespace) -> None:
         print(f"{label:30} {teacher:7.{digits}f}  {student:7.{digits}f}")
     if "fidelity" in figures:
         print(f"{'Fidelity on photos, CLS':39} {figures['fidelity']['cls']:7.3f}")
-    print(f"Report: {Path(options.output) / PAGE}")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from .options import DATA_HELP, add_overwrite, add_source_options, sources_from
+from .options import DATA_HELP, add_overwrite, add_source_options, show, sources_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,4 +20,4 @@ def run(options: argparse.Namespace) -> None:
     [source] = sources_from(options)
     source.location = options.location
     for line in inspect(source, options.split, options.output, options.all, options.overwrite):
-        print(line.encode(errors="replace").decode(), flush=True)
+        show(line)

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 from ..model.errors import InputError
 
 if TYPE_CHECKING:
+    from ..data.labelled import Labels
     from ..data.sources import Source
 
 DATA_HELP = (
     "a folder, a CSV or JSONL manifest, 'rgb=GLOB,depth=GLOB', Parquet or WebDataset files, or a data set on the Hub"
 )
+ENCODING_HELP = "how values are packed: tartanair, sunrgbd, nocs, coco-panoptic, hypersim or dynamic-replica"
+LABELS = "labels_"
 
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -42,8 +45,7 @@ def add_source_options(parser: argparse.ArgumentParser, data: bool = True) -> ar
     add_source_option(
         group,
         "--encoding",
-        help="how values are packed: tartanair, sunrgbd, nocs, coco-panoptic, hypersim or dynamic-replica; "
-        "or one per modality, as in depth=sunrgbd,seg=coco-panoptic",
+        help=f"{ENCODING_HELP}; or one per modality, as in depth=sunrgbd,seg=coco-panoptic",
     )
     add_source_option(group, "--layout", help="scannet, tartanair, hypersim, movi, pointodyssey or dynamic-replica")
     add_source_option(group, "--modalities", help="the ones to use, as in rgb,depth (default: all that are found)")
@@ -53,11 +55,78 @@ def add_source_options(parser: argparse.ArgumentParser, data: bool = True) -> ar
 
 
 def add_source_option(group: argparse._ArgumentGroup, flag: str, **settings: Any) -> None:
-    group.add_argument(flag, action=_SourceOption, **settings)
+    group.add_argument(flag, action=_SourceOption, default=argparse.SUPPRESS, **settings)
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace a finished result in the output folder")
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision", choices=("auto", "float32", "bfloat16", "int8"), help="(default: the fastest for the device)"
+    )
+
+
+def add_public(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
+    parser.add_argument("--public", action="store_true", help="let anyone see the repository")
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--modality", help="rgb (the default), depth, disparity, seg, normals, nocs or thermal")
+    parser.add_argument("--encoding", help=ENCODING_HELP)
+
+
+def add_files(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE_OR_DIR", help="folders are searched to any depth")
+    add_reading(parser)
+
+
+def add_run_options(parser: argparse.ArgumentParser, default_recipe: str) -> None:
+    parser.add_argument("--model", help="a DINOv2 on the Hub or on disk (default: facebook/dinov2-base)")
+    parser.add_argument("--recipe", help=f"fast, paper, or a YAML file of differences (default: {default_recipe})")
+    parser.add_argument("--max-steps", type=positive(int), help="train this many steps; a seed then repeats the run")
+    parser.add_argument("--max-seconds", type=positive(float), help="fit the run, reading included, into this time")
+    parser.add_argument("--batch-size", type=positive(int), help="scenes per step, over all processes")
+    parser.add_argument("--seed", type=int, help="(default: 0)")
+
+
+def add_label_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("labels")
+    for flag, field, settings in (
+        ("--labels", "location", {"help": "a folder of maps, or a table of classes (default: the data's own)"}),
+        ("--label-column", "column", {"help": "the table's column of classes, if there are several"}),
+        ("--ignore", "ignore", {"type": int, "nargs": "*", "help": "mask ids that mean unlabelled (default: 255)"}),
+        ("--classes", "classes", {"type": positive(int), "help": "mask ids must be below this"}),
+    ):
+        group.add_argument(flag, dest=f"{LABELS}{field}", metavar=field.upper(), **settings)  # type: ignore[arg-type]
+    group.add_argument("--resize-labels", dest=f"{LABELS}resize", action="store_true", help="allow another resolution")
+
+
+def labels_from(options: argparse.Namespace) -> "Labels":
+    from ..data.labelled import Labels
+
+    ours = {name.removeprefix(LABELS): value for name, value in vars(options).items() if name.startswith(LABELS)}
+    return Labels(**{name: value for name, value in ours.items() if value is not None})
+
+
+def show(text: str) -> None:
+    """Print text that may hold a file name that is not Unicode."""
+    print(text.encode(errors="replace").decode(), flush=True)
+
+
+def one_source(options: argparse.Namespace) -> "Source":
+    source, *others = sources_from(options)
+    if others:
+        raise InputError(f"{options.command} takes one --data. Run it once for each source.")
+    return source
+
+
+def given(options: argparse.Namespace, *but: str) -> dict[str, Any]:
+    """The options that the user set, as arguments for the Python call, which holds the defaults."""
+    left_out = ("command", "sources", "common", *but)
+    settings = {name: value for name, value in vars(options).items() if value is not None}
+    return {name: value for name, value in settings.items() if name not in left_out and not name.startswith(LABELS)}
 
 
 def sources_from(options: argparse.Namespace) -> "list[Source]":
@@ -65,8 +134,8 @@ def sources_from(options: argparse.Namespace) -> "list[Source]":
     from ..data.sources import Source
 
     sources = []
-    for given in options.sources or [{}]:
-        settings = options.common | given
+    for own in options.sources or [{}]:
+        settings = options.common | own
         if "=" in (settings.get("encoding") or ""):
             settings["encoding"] = parse_assignments(settings["encoding"])
         if "location" in settings and not settings["location"]:

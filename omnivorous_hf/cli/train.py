@@ -1,20 +1,44 @@
 """Train an omnivorous DINOv2. The output folder is the checkpoint."""
 
 import argparse
+import dataclasses
+import os
 
-from .options import add_overwrite, add_source_option, add_source_options, positive, sources_from
+from .options import (
+    add_overwrite,
+    add_public,
+    add_run_options,
+    add_source_option,
+    add_source_options,
+    given,
+    positive,
+    sources_from,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", required=True, help="the folder for the checkpoint")
-    parser.add_argument("--model", help="a DINOv2 on the Hub or on disk (default: facebook/dinov2-base)")
-    parser.add_argument("--recipe", help="fast (the default), paper, or a YAML file of differences from one")
-    parser.add_argument("--max-steps", type=positive(int), help="train this many steps; a seed then repeats the run")
-    parser.add_argument("--max-seconds", type=positive(float), help="fit the run, reading included, into this time")
-    parser.add_argument("--batch-size", type=positive(int), help="scenes per step")
-    parser.add_argument("--lora-rank", type=positive(int), help="train the adapter through LoRA of this rank")
-    parser.add_argument("--seed", type=int, help="(default: 0)")
+    add_run_options(parser, "fast")
+    parser.add_argument("--resume", action="store_true", help="go on from the state in the output folder, if any")
     add_overwrite(parser)
+    learns = parser.add_argument_group("what learns")
+    learns.add_argument("--lora-rank", type=positive(int), help="train the adapter through LoRA of this rank")
+    learns.add_argument("--frozen-blocks", type=int, help="the number of blocks in the frozen trunk")
+    learns.add_argument("--new-blocks", type=int, help="freeze the whole backbone, and train this many blocks on top")
+    learns.add_argument("--teacher", help="anchor to this DINOv2 (default: the model, or the one it was trained from)")
+    learns.add_argument("--final-size", type=int, help="train the last tenth at this size, such as 448")
+    running = parser.add_argument_group("running")
+    running.add_argument("--validation", metavar="DATA", help="held-out scenes to score during the run")
+    running.add_argument("--validate-every", type=positive(int), metavar="STEPS", help="(default: four times a run)")
+    running.add_argument("--tracker", dest="trackers", action="append", help="tensorboard, wandb or trackio")
+    running.add_argument("--save-seconds", type=positive(float), help="between states (default: 30, more if slow)")
+    running.add_argument(
+        "--activation-gigabytes",
+        type=positive(float),
+        help="past this, gradients are cached (default: 3, or half a GPU)",
+    )
+    running.add_argument("--push-to-hub", metavar="ORG/NAME", help="upload the checkpoint at the end, privately")
+    add_public(running)
     group = add_source_options(parser)
     group.description = (
         "Repeat --data to mix sources. An option belongs to the --data before it or, before any, to all."
@@ -25,6 +49,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from ..training.run import train
 
-    names = ("model", "recipe", "max_steps", "max_seconds", "batch_size", "lora_rank", "seed", "overwrite")
-    given = {name: value for name in names if (value := getattr(options, name)) is not None}
-    train(sources_from(options), options.output, **given)
+    settings = given(options, "push_to_hub", "public")
+    sources = sources_from(options)
+    if options.validation:
+        settings["validation"] = dataclasses.replace(sources[0], location=options.validation)
+    pushes = options.push_to_hub and os.environ.get("RANK", "0") == "0"
+    if pushes:
+        from ..hub.client import Repository
+        from ..hub.push import push_to_hub
+
+        Repository(options.push_to_hub, options.public).create()  # a refusal should come before the training
+    train(sources, **settings)
+    if pushes:
+        print(push_to_hub(options.output, options.push_to_hub, public=options.public))

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 from datasets import Dataset
+from torch import Tensor
 
+from ..model.reading import channels_first, read_map
 from .raytracing import SHAPES, Solid, rotation, trace
 from .scenes import Scenes
+from .windows import centre_picture
 
 SIZE = 224
 FOCAL = 1.0  # in image widths
 VIEWS = ("rgb", "depth", "seg", "normals", "nocs")
-SEEDS = {"train": range(1_000, 3_000), "test": range(48)}
+SEEDS = {"train": range(1_000, 3_000), "validation": range(100, 148), "test": range(48)}
 
 
 def generated_scenes(purpose: str, wanted: Collection[str] = ()) -> Scenes:
@@ -21,6 +24,12 @@ def generated_scenes(purpose: str, wanted: Collection[str] = ()) -> Scenes:
     modalities = [name for name in VIEWS if not wanted or name in wanted]
     rows = Dataset.from_dict({"seed": SEEDS[purpose]}).with_transform(partial(_draw_rows, modalities))
     return Scenes("generated scenes", rows, modalities, purpose)
+
+
+def generated_pictures(seed: int, modalities: Collection[str]) -> dict[str, Tensor]:
+    """Views of one scene as the model sees them."""
+    scene = generate_scene(seed)
+    return {name: centre_picture(channels_first(read_map(scene[name], name)), name, SIZE) for name in modalities}
 
 
 def _draw_rows(modalities: list[str], rows: dict[str, Any]) -> dict[str, list[np.ndarray]]:

@@ -1,6 +1,5 @@
 """A CSV or JSONL file with one scene per row and a path per modality, relative to the file."""
 
-import csv
 import io
 import json
 import os
@@ -11,7 +10,7 @@ from pathlib import Path
 from ..model.errors import InputError
 from ..model.files import SUFFIXES
 from ..model.modalities import MODALITIES
-from ..text import read_text
+from ..text import read_tables, read_text
 from .columns import modality_columns, sequence_column, split_column
 from .folders import suffix_of
 from .names import choose_split, modality_in, split_in, words
@@ -20,15 +19,14 @@ from .scenes import Scenes
 
 JSON_SUFFIXES = (".jsonl", ".ndjson")
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
-_BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 
 Row = dict[str, str]
 
 
 def from_manifest(path: Path, purpose: str, wanted: Collection[str]) -> Scenes:
-    text = read_text(path)
-    listed = _json_rows(path, text) if path.suffix.lower() in JSON_SUFFIXES else _csv_rows(path, text)
-    rows = [{key: cell.strip() for key, cell in row.items() if cell.strip().lower() not in _BLANKS} for row in listed]
+    listed = _json_rows(path) if path.suffix.lower() in JSON_SUFFIXES else _csv_rows(path)
+    rows = [{key: cell.strip() for key, cell in row.items() if cell.strip().lower() not in BLANKS} for row in listed]
     names = list(dict.fromkeys(name for row in rows for name in row))
     with_files = [name for name in names if any(_is_file(row.get(name, "")) for row in rows)]
     columns = modality_columns(str(path), with_files, wanted)
@@ -59,9 +57,9 @@ def _is_file(cell: str) -> bool:
     return suffix_of(cell.strip()) in SUFFIXES
 
 
-def _json_rows(path: Path, text: str) -> list[Row]:
+def _json_rows(path: Path) -> list[Row]:
     rows = []
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+    for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
         if line.strip():
             try:
                 rows.append({key.strip().lower(): str(value) for key, value in json.loads(line).items()})
@@ -70,14 +68,9 @@ def _json_rows(path: Path, text: str) -> list[Row]:
     return rows
 
 
-def _csv_rows(path: Path, text: str) -> list[Row]:
+def _csv_rows(path: Path) -> list[Row]:
     """The header is the last row that names a modality before the first row with two files."""
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            table = list(reader)
-        except csv.Error:
-            continue
+    for table in read_tables(path):
         header = None
         for number, cells in enumerate(table):
             files = sum(map(_is_file, cells))

@@ -14,7 +14,11 @@ _WORD = re.compile(r"(\d+)(\.\d+)?|([^\W\d_]+)")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
 # None stands for whatever belongs to no split.
-_PREFERRED = {"train": ("train", None), "test": ("test", "validation", None, "train")}
+_PREFERRED = {
+    "train": ("train", None),
+    "validation": ("validation", "test", None, "train"),
+    "test": ("test", "validation", None, "train"),
+}
 
 
 def words(name: str) -> tuple[str, ...]:
@@ -39,7 +43,7 @@ def split_in(names: Iterable[str]) -> str | None:
 def choose_split(
     items: Sequence[Item], splits: Sequence[str | None], purpose: str, source: str
 ) -> tuple[list[Item], str | None]:
-    """The items to use for `purpose`, "train" or "test", and their split. Training never gets held-out items."""
+    """The items to use for `purpose`, and their split. Training never gets held-out items."""
     present = set(splits)
     for chosen in _PREFERRED[purpose]:
         if chosen in present:

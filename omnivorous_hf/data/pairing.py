@@ -36,10 +36,16 @@ def pair(name: str, frames: Iterable[Frame], wanted: Collection[str]) -> Scenes:
 def from_paths(name: str, listed: list[tuple[str, dict[str, str]]]) -> Scenes:
     """Scenes from each one's sequence and its paths by modality."""
     lone = [LeftOut(path, "has no partner", True) for _, views in listed if len(views) == 1 for path in views.values()]
-    paired = [(sequence, views) for sequence, views in listed if len(views) > 1]
-    modalities = in_table_order(modality for _, views in paired for modality in views)
-    columns = {modality: [views.get(modality) for _, views in paired] for modality in modalities}
-    if len({sequence for sequence, _ in paired}) > 1:
-        columns[SEQUENCE] = [sequence for sequence, _ in paired]
+    scenes = from_views(name, [(sequence, views) for sequence, views in listed if len(views) > 1])
+    scenes.left_out = lone
+    return scenes
+
+
+def from_views(name: str, listed: list[tuple[str, dict[str, str]]]) -> Scenes:
+    """The same, however few views a scene has."""
+    modalities = in_table_order(modality for _, views in listed for modality in views)
+    columns = {modality: [views.get(modality) for _, views in listed] for modality in modalities}
+    if len({sequence for sequence, _ in listed}) > 1:
+        columns[SEQUENCE] = [sequence for sequence, _ in listed]
     # A given fingerprint spares `datasets` from hashing every path.
-    return Scenes(name, Dataset(pa.table(columns), fingerprint="paths"), modalities, left_out=lone)
+    return Scenes(name, Dataset(pa.table(columns), fingerprint="paths"), modalities)

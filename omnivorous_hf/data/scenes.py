@@ -1,5 +1,6 @@
 """A source's paired scenes, and reading one scene's views."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from datasets import Dataset, IterableDataset
 from torch import Tensor
 
 from ..model.errors import InputError, first_line
-from ..model.files import describe, turn_upright
+from ..model.files import ImageLike, describe, turn_upright
 from ..model.modalities import PHOTO, in_table_order
 from ..model.reading import channels_first, read_oriented
 
@@ -20,6 +21,12 @@ ASPECT_TOLERANCE = 1.05
 VIDEO_REACH = 30
 
 Row = Mapping[str, Any]
+
+
+class StoredView(NamedTuple):
+    image: ImageLike
+    modality: str
+    encoding: str | None
 
 
 class LeftOut(NamedTuple):
@@ -46,6 +53,13 @@ class Scenes:
         return len(self.rows) if isinstance(self.rows, Dataset) else None
 
     @property
+    def title(self) -> str:
+        """The name without any path, for files that may be published."""
+        if os.path.exists(self.name):
+            return os.path.basename(os.path.abspath(self.name))
+        return "files chosen by a pattern" if "=" in self.name else self.name
+
+    @property
     def unpaired(self) -> list[LeftOut]:
         return [left for left in self.left_out if left.suspect]
 
@@ -63,19 +77,8 @@ class Scenes:
         names = self.present(row) if modalities is None else modalities
         if len(names) < 2:
             raise InputError(f"{self.name}: a row has no second view. Add one, or pass --skip-unpaired.")
-        read = {name: read_oriented(row[name], name, self.encodings.get(name)) for name in names}
-        lead, orientation = read[names[0]]
-        views = {}
-        for name, (values, own_orientation) in read.items():
-            if names[0] == PHOTO and own_orientation == 1 and orientation != 1:
-                values = _follow_photo(values, name, lead.shape, orientation, describe(row[name]))
-            if not _same_aspect(values.shape, lead.shape):
-                raise InputError(
-                    f"{describe(row[name])}: is {values.shape[1]} x {values.shape[0]} and its {names[0]} is "
-                    f"{lead.shape[1]} x {lead.shape[0]}. Register the views to one camera."
-                )
-            views[name] = channels_first(values)
-        return views
+        views = read_together([StoredView(row[name], name, self.encodings.get(name)) for name in names])
+        return dict(zip(names, views, strict=True))
 
     def spread(self, limit: int) -> Iterator[int | Row]:
         """Up to `limit` scenes for `fetch`: spread evenly, or the first of a stream."""
@@ -103,6 +106,23 @@ class Scenes:
 
     def present(self, row: Row) -> list[str]:
         return in_table_order(name for name in self.modalities if row[name] is not None)
+
+
+def read_together(stored: list[StoredView]) -> list[Tensor]:
+    """Views of one scene as (channels, height, width), turned as the first is and checked against it."""
+    read = [read_oriented(*view) for view in stored]
+    (lead, orientation), first = read[0], stored[0].modality
+    views = []
+    for (values, own_orientation), (image, modality, _) in zip(read, stored, strict=True):
+        if first == PHOTO and own_orientation == 1 and orientation != 1:
+            values = _follow_photo(values, modality, lead.shape, orientation, describe(image))
+        if not _same_aspect(values.shape, lead.shape):
+            raise InputError(
+                f"{describe(image)}: is {values.shape[1]} x {values.shape[0]} and its {first} is "
+                f"{lead.shape[1]} x {lead.shape[0]}. Register the views to one camera."
+            )
+        views.append(channels_first(values))
+    return views
 
 
 @contextmanager

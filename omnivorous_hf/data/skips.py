@@ -16,9 +16,10 @@ logger = logging.getLogger(__name__)
 class Skips:
     total: int | None  # scenes in the data; None for a stream
     read: int = 0
-    problems: dict[object, str] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+    quiet: bool = False
 
-    def record(self, read: int, problems: dict[object, str]) -> None:
+    def record(self, read: int, problems: dict[str, str]) -> None:
         """Count `read` scenes, of which these could not be used."""
         self.read += read
         new = [problem for scene, problem in problems.items() if scene not in self.problems]
@@ -28,5 +29,20 @@ class Skips:
         if new and (too_many or (count >= EARLY_COUNT and count > EARLY_SHARE * self.read)):
             scale = f" That makes {count} unusable scenes; `omnivorous inspect --all` lists them." if count > 1 else ""
             raise InputError(new[-1] + scale)
-        for problem in new:
+        for problem in () if self.quiet else new:
             logger.warning("Skipped %s", problem)
+
+
+@dataclass
+class Unreadable:
+    """Files that stand alone: each bad one is named, the rest are done, and the work then ends in an error."""
+
+    problems: list[str] = field(default_factory=list)
+
+    def add(self, problem: str) -> None:
+        self.problems.append(problem)
+        logger.warning("Left out %s", problem)
+
+    def report(self, outcome: str) -> None:
+        if self.problems:
+            raise InputError(f"{len(self.problems)} file(s) were left out, such as {self.problems[0]} {outcome}")

@@ -48,7 +48,7 @@ def as_sources(data: Data) -> list[Source]:
 
 
 def load_scenes(data: Source | Location, purpose: str = "train") -> Scenes:
-    """The scenes for `purpose`, "train" or "test". Stops if there are none, or if many frames lack a partner."""
+    """The scenes for "train", "validation" or "test". Stops if there are none, or many frames lack a partner."""
     [source] = as_sources(data)
     scenes = find_scenes(source, purpose)
     require_usable(scenes, source)

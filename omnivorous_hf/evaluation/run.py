@@ -1,25 +1,33 @@
 """Evaluating a checkpoint on a source."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 
-from accelerate import PartialState
-from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..data.previews import pictures_of
+from ..data.labelled import Labelled, Labels
+from ..data.previews import usable_pictures
+from ..data.scenes import Scenes
 from ..data.skips import Skips
-from ..data.sources import Location, Source, load_scenes
-from ..model.modeling_omnivorous import load_model
+from ..data.sources import Location, Source, as_sources, load_scenes
+from ..devices import best_device
+from ..heads.extraction import Extractor
+from ..heads.tasks import TASKS, get_task
+from ..model.errors import InputError
+from ..model.modalities import PHOTO
+from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher, load_model
 from ..outputs import OutputFolder
-from .features import extract_features
-from .figures import Figures, compute_figures
+from .correspondence import correspondence_rows
+from .features import SIZE, extract_features, speed_up_both
+from .figures import Figures, compute_figures, fidelity
+from .probes import Row, probe_rows, split_examples
 from .report import render_report
 
-SIZE = 224
 PAGE, JSON = "report.html", "report.json"
+CHOICES = ("retrieval", *TASKS, "transfer", "correspondence")
+FIDELITY_SCENES = 64
 
 
 def evaluate(
@@ -27,38 +35,94 @@ def evaluate(
     data: Source | Location = None,
     output: str | PathLike | None = None,
     *,
+    tasks: Sequence[str] = ("retrieval",),
+    split: str = "test",
     teacher: str | None = None,
     shifted: bool = False,
     max_scenes: int = 3072,
+    head: str = "linear",
+    labels: Labels = Labels(),  # noqa: B008
+    precision: str = "auto",
     overwrite: bool = False,
 ) -> Figures:
     """Measure `model` beside its teacher on the held-out scenes of `data`; write the report if `output` is given."""
-    folder = OutputFolder(Path(output), "a report", (JSON, PAGE), overwrite) if output is not None else None
-    scenes = load_scenes(data, "test")
-    student = load_model(str(model)).to(PartialState().device)
-    skips = Skips(scenes.count)
-
-    def usable() -> Iterator[dict[str, Tensor]]:
-        drawn = pictures_of(scenes, max_scenes, SIZE, student.device, shifted)
-        total = scenes.count and min(scenes.count, max_scenes)
-        for number, pictures in enumerate(tqdm(drawn, "Evaluating", total, unit="scene")):
-            skips.record(1, {number: pictures} if isinstance(pictures, str) else {})
-            if not isinstance(pictures, str):
-                yield pictures
-
-    features = extract_features(student, student.load_teacher(teacher), usable())
+    folder = OutputFolder(Path(output).expanduser(), "a report", (JSON, PAGE), overwrite) if output else None
+    [source] = as_sources(data)
+    scenes = load_scenes(source, split)
+    chosen = _choose_tasks(tasks, scenes, labels)
+    examples = {
+        name: split_examples(source, get_task(name, "linear" if name == "classification" else head), labels, max_scenes)
+        for name in TASKS
+        if name in chosen
+    }
+    student = load_model(model).to(best_device())
+    frozen = student.load_teacher(teacher)
     figures: Figures = {
         "model": str(model),
-        "teacher_name": teacher or student.provenance.get("teacher", str(model)),
+        "teacher_name": frozen.origin["teacher"],
         "data": scenes.name,
+        "data_title": scenes.title,
         "split": scenes.split,
         "protocol": "shifted" if shifted else "registered",
-        "scenes": features.scenes,
-        "skipped": list(skips.problems.values()),
-    } | compute_figures(features)
-    figures[f"{figures['protocol']}_r1"] = figures["student"]["patch_mean"]["r1"]
+        "tasks": _probe(student, frozen, examples, head, "transfer" in chosen, precision),
+    }
+    exact = _exact_fidelity(student, frozen, scenes, max_scenes) if "retrieval" in chosen else {}
+    speed_up_both(student, frozen, precision)
+    shown = []
+    if "retrieval" in chosen:
+        skips, total = Skips(scenes.count), scenes.count and min(scenes.count, max_scenes)
+        pictures = usable_pictures(scenes, max_scenes, SIZE, student.device, shifted, skips)
+        features = extract_features(student, frozen, tqdm(pictures, "Evaluating", total, unit="scene"))
+        figures |= {"scenes": features.scenes, "skipped": list(skips.problems.values())}
+        figures |= compute_figures(features) | exact
+        figures[f"{figures['protocol']}_r1"] = figures["student"]["patch_mean"]["r1"]
+        shown = features.examples
+    if "correspondence" in chosen:
+        figures["tasks"] += correspondence_rows(student, frozen, scenes, max_scenes)
     if folder:
         with folder.writing() as staging:
             (staging / JSON).write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
-            (staging / PAGE).write_text(render_report(figures, features.examples), encoding="utf-8", errors="replace")
+            (staging / PAGE).write_text(render_report(figures, shown), encoding="utf-8", errors="replace")
     return figures
+
+
+def _choose_tasks(tasks: Iterable[str], scenes: Scenes, labels: Labels) -> set[str]:
+    """`all` is whatever the data has labels for. `transfer` on its own brings the dense probes with it."""
+    names = {
+        name
+        for task in ([tasks] if isinstance(tasks, str) else tasks)
+        for name in task.lower().replace(",", " ").split()
+    }
+    if unknown := names - {*CHOICES, "all"}:
+        raise InputError(f"unknown task {min(unknown)!r}. Choose from {', '.join(CHOICES)} or all.")
+    dense = {name for name, task in TASKS.items() if {PHOTO, task.label_modality} <= set(scenes.modalities)}
+    if "all" in names:
+        names |= {"retrieval", "transfer", "correspondence", *dense, *(["classification"] if labels.location else [])}
+    elif "transfer" in names and not names & TASKS.keys():
+        names |= dense or {"depth"}
+    return names
+
+
+def _probe(
+    student: OmnivorousDinov2Model,
+    teacher: Teacher,
+    examples: dict[str, tuple[Labelled, Labelled]],
+    head: str,
+    transfer: bool,
+    precision: str,
+) -> list[Row]:
+    if not examples:
+        return []
+    original = load_model(teacher.origin["teacher"], teacher.origin["teacher_revision"]).to(student.device)
+    extractors = [Extractor(backbone, precision) for backbone in (student, original)]
+    return [
+        row for name, pair in examples.items() for row in probe_rows(extractors, TASKS[name], head, *pair, transfer)
+    ]
+
+
+def _exact_fidelity(student: OmnivorousDinov2Model, teacher: Teacher, scenes: Scenes, limit: int) -> Figures:
+    """In float32, because the rounding of a lower precision would be counted as forgetting."""
+    pictures = usable_pictures(
+        scenes, min(limit, FIDELITY_SCENES), SIZE, student.device, skips=Skips(scenes.count, quiet=True)
+    )
+    return fidelity(extract_features(student, teacher, ({PHOTO: views[PHOTO]} for views in pictures if PHOTO in views)))

@@ -17,7 +17,7 @@ def blur(values: Tensor, sigma: float) -> Tensor:
     return _gaussian(height, pixels) @ values @ _gaussian(width, pixels).T
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def _gaussian(length: int, sigma: float) -> Tensor:
     place = torch.arange(length)
     # The floor keeps the far weights from becoming denormal numbers, which are slow.

@@ -12,7 +12,7 @@ from .files import MAX_CHANNELS, ImageLike
 from .modalities import PHOTO, get_modality
 from .painting import natural_colors
 from .reading import channels_first, read_map
-from .resizing import Size, centre_crop
+from .resizing import Size, centre_crop, enlarge, likeliest
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -63,9 +63,7 @@ class OmnivorousImageProcessor(BaseImageProcessor):
         crop = self.do_center_crop if do_center_crop is None else do_center_crop
 
         def fit(image: ImageLike, name: str, shape: Size | None = None) -> Tensor:
-            values = channels_first(read_map(image, name, encoding))
-            height, width = shape or _output_shape(values, sizes, crop)
-            return get_modality(name).resize(centre_crop(values, width / height) if crop else values, (height, width))
+            return _fit(channels_first(read_map(image, name, encoding)), name, sizes, crop, shape)
 
         views = [fit(image, kind.name) for image in _as_list(images)]
         if len({view.shape[1:] for view in views}) != 1:
@@ -79,6 +77,19 @@ class OmnivorousImageProcessor(BaseImageProcessor):
                 raise InputError(f"{len(views)} maps and {len(colours)} photos. Give one photo for each map.")
             pictures = natural_colors(levels, torch.stack(colours))
         return BatchFeature({"pixel_values": self.standardize(pictures)}, tensor_type=return_tensors)
+
+    def picture(self, values: Tensor, modality: str) -> Tensor:
+        """A view that has been read, (channels, height, width), as the model will see it before standardising."""
+        return get_modality(modality).picture(_fit(values, modality, self.size, self.do_center_crop))
+
+    def post_process_depth_estimation(self, outputs: Any, target_sizes: Sequence[Size]) -> list[dict[str, Tensor]]:
+        """For a depth head: each picture's depth at its (height, width)."""
+        pairs = zip(outputs["predicted_depth"], target_sizes, strict=True)
+        return [{"predicted_depth": enlarge(depth[None], size)[0]} for depth, size in pairs]
+
+    def post_process_semantic_segmentation(self, outputs: Any, target_sizes: Sequence[Size]) -> list[Tensor]:
+        """For a segmentation head: each picture's ids at its (height, width)."""
+        return [likeliest(logits, size) for logits, size in zip(outputs["logits"], target_sizes, strict=True)]
 
     def standardize(self, pictures: Tensor) -> Tensor:
         """From [0, 1] to what the model takes."""
@@ -97,6 +108,11 @@ def _as_list(images: Any) -> list[ImageLike]:
     shape: tuple[int, ...] = getattr(images, "shape", ())
     is_batch = len(shape) == 4 or (len(shape) == 3 and min(shape[0], shape[2]) > MAX_CHANNELS)
     return list(images) if is_batch or isinstance(images, list | tuple) else [images]
+
+
+def _fit(values: Tensor, modality: str, sizes: dict[str, int], crop: bool, shape: Size | None = None) -> Tensor:
+    height, width = shape or _output_shape(values, sizes, crop)
+    return get_modality(modality).resize(centre_crop(values, width / height) if crop else values, (height, width))
 
 
 def _output_shape(values: Tensor, sizes: dict[str, int], crop: bool) -> Size:

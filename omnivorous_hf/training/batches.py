@@ -1,5 +1,6 @@
-"""Reading, cutting and rendering one step's scenes. This runs in the loader's processes."""
+"""Reading, cutting and rendering scenes. This runs in the loader's processes."""
 
+import math
 import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.distortion import distorted
 from ..data.holes import with_holes
 from ..data.scenes import SEQUENCE, Scenes
 from ..data.windows import Window, square_at
@@ -20,89 +22,94 @@ from .sampling import Draw
 # Small maps are drawn at twice their size, up to this, and then shrunk, so that thin parts do not alias.
 RENDER_SIZE = 224
 HOLE_SHARES = (0.1, 0.35)
+PHOTOMETRIC_CHANGES = 4
 
 
 class Plan(NamedTuple):
+    """Some consecutive scenes of a step's batch."""
+
     step: int
     size: int
+    first_row: int
     draws: list[Draw]
 
 
-class Batch(NamedTuple):
-    """Views in slots: every scene's first view, then every second view, and so on.
+class Notes(NamedTuple):
+    """What training knows of a scene besides its pictures. Slots hold a scene's views in table order."""
 
-    Scenes with more views come first, so a slot holds the first `counts[slot]` scenes.
-    """
-
-    pictures: Tensor  # (views, 3, size, size) in [0, 1]
-    windows: Tensor  # (views, 3): top, left and side within the scene's first view
-    counts: list[int]
-    has_photo: Tensor  # (scenes,); the maps of such a scene hold levels, if the recipe paints them
-    places: Tensor  # (scenes, 3): sequence, position and reach, to tell neighbours in a video
+    present: list[bool]  # per slot; none for an unusable scene
+    windows: list[Window]  # per slot, within the first view
+    chances: list[float]  # in [0, 1): one per photometric change, then one per slot for mixup
+    has_photo: bool = False  # if so, and the recipe paints maps, they hold levels
+    place: tuple[int, int, int] = (-1, 0, 0)  # sequence, position and reach, to tell neighbours in a video
 
 
-class Loaded(NamedTuple):
-    batch: Batch | None
-    read: int
-    problems: dict[object, str]
+class Chunk(NamedTuple):
+    pictures: Tensor  # (slots, scenes, 3, size, size) in [0, 1]
+    distorted: Tensor  # (any, 3, size, size): copies of a few first views, which only the anchor sees
+    notes: list[Notes]
+    problems: dict[str, str]
+
+    def to(self, device: torch.device) -> "Chunk":
+        pictures, copies = (part.to(device, non_blocking=True) for part in (self.pictures, self.distorted))
+        return self._replace(pictures=pictures, distorted=copies)
+
+    def noted(self, name: str) -> Tensor:
+        """One field of the notes, on the device of the pictures."""
+        return torch.tensor([getattr(notes, name) for notes in self.notes]).to(self.pictures.device, non_blocking=True)
 
 
-class _Scene(NamedTuple):
-    pictures: list[Tensor]
-    windows: list[Window]
-    has_photo: bool
-    place: tuple[int, int, int]
+def count_slots(sources: list[Scenes], recipe: Recipe) -> int:
+    views = max(len(source.modalities) for source in sources)
+    return min(views, recipe.max_views or views)
 
 
 @dataclass
-class BatchMaker:
+class ChunkMaker:
     sources: list[Scenes]
     recipe: Recipe
 
-    def __call__(self, plan: Plan) -> Loaded:
-        random = np.random.default_rng([self.recipe.seed, plan.step, 1])
-        scenes, problems = [], dict[object, str]()
-        for draw in plan.draws:
+    def __call__(self, plan: Plan) -> Chunk:
+        slots = count_slots(self.sources, self.recipe)
+        pictures, every = torch.zeros(slots, len(plan.draws), 3, plan.size, plan.size), self.recipe.distort_every
+        copies, all_notes, problems = [pictures[0, :0]], [], {}
+        for row, draw in enumerate(plan.draws):
+            random = np.random.default_rng([self.recipe.seed, plan.step, 1, plan.first_row + row])
+            chances = random.random(PHOTOMETRIC_CHANGES + slots).tolist()
+            notes = Notes([False] * slots, [Window()] * slots, chances)
             try:
-                scenes.append(self._scene(draw, plan.size, random))
+                notes = self._fill(pictures[:, row], notes, draw, random)
             except InputError as error:
-                problems[draw.source, draw.position] = str(error)
-        return Loaded(_collate(scenes) if scenes else None, len(plan.draws), problems)
+                problems[f"{draw.source}:{draw.position}"] = str(error)
+            all_notes.append(notes)
+            if every and notes.has_photo and (plan.step + plan.first_row + row) % every == 0:
+                copies.append(distorted(pictures[0, row], random)[None])
+        return Chunk(pictures, torch.cat(copies), all_notes, problems)
 
-    def _scene(self, draw: Draw, size: int, random: np.random.Generator) -> _Scene:
-        recipe, source = self.recipe, self.sources[draw.source]
+    def _fill(self, pictures: Tensor, notes: Notes, draw: Draw, random: np.random.Generator) -> Notes:
+        recipe, source, size = self.recipe, self.sources[draw.source], pictures.shape[-1]
         row = source.fetch(draw.scene)
         names = source.present(row)
-        if recipe.max_views and len(names) > recipe.max_views:
-            names = [names[0], *map(str, random.choice(names[1:], recipe.max_views - 1, replace=False))]
+        if len(names) > len(pictures):
+            names = [names[0], *map(str, random.choice(names[1:], len(pictures) - 1, replace=False))]
         views = source.read(row, names)
         position = random.random() if recipe.random_crop else 0.5
+        crop = Window.draw(random, recipe.smallest_crop)
         flip = recipe.flip and random.random() < 0.5
         painted = recipe.natural_colors and names[0] == PHOTO
-        # Painting takes its colours pixel by pixel, so it needs the photo's own window.
-        windows = [Window(), *(Window.draw(random, 1 if painted else recipe.smallest_window) for _ in names[1:])]
-        pictures = []
-        for (name, values), window in zip(views.items(), windows, strict=True):
-            kind, square = get_modality(name), square_at(values, position)
+        for slot, (name, values) in enumerate(views.items()):
+            # Painting takes its colours pixel by pixel, so it needs the photo's own window.
+            window = Window.draw(random, recipe.smallest_window) if slot and not painted else Window()
+            kind, square = get_modality(name), crop.cut(square_at(values, position))
             side = size if painted or name == PHOTO else max(size, min(2 * size, RENDER_SIZE))
             values = kind.resize(window.cut(kind.flip(square) if flip else square), (side, side))
             if kind.has_holes and random.random() < recipe.holes:
                 values = with_holes(values, random.uniform(*HOLE_SHARES), random)
-            if painted and name != PHOTO:
-                pictures.append(kind.levels(values).expand(3, -1, -1))
+            if painted and slot:
+                pictures[slot] = kind.levels(values)
             else:
-                pictures.append(resize_smooth(kind.picture(values), (size, size)))
+                gamma = math.exp(recipe.map_gamma * random.uniform(-1, 1)) if slot else 1
+                pictures[slot] = resize_smooth(kind.picture(values), (size, size)) ** gamma
+            notes.present[slot], notes.windows[slot] = True, window
         sequence = zlib.crc32(repr((draw.source, str(row.get(SEQUENCE)))).encode())
-        return _Scene(pictures, windows, names[0] == PHOTO, (sequence, draw.position, source.reach))
-
-
-def _collate(scenes: list[_Scene]) -> Batch:
-    scenes = sorted(scenes, key=lambda scene: -len(scene.pictures))
-    slots = [[scene for scene in scenes if slot < len(scene.pictures)] for slot in range(len(scenes[0].pictures))]
-    return Batch(
-        pictures=torch.stack([scene.pictures[slot] for slot, present in enumerate(slots) for scene in present]),
-        windows=torch.tensor([scene.windows[slot] for slot, present in enumerate(slots) for scene in present]),
-        counts=[len(present) for present in slots],
-        has_photo=torch.tensor([scene.has_photo for scene in scenes]),
-        places=torch.tensor([scene.place for scene in scenes]),
-    )
+        return notes._replace(has_photo=names[0] == PHOTO, place=(sequence, draw.position, source.reach))

@@ -1,27 +1,56 @@
-"""The files of a checkpoint: the student alone, its processor, the code for both, the run's record and a card."""
+"""The files of a checkpoint: the model, its processor, the code for both, the run's record and a card."""
 
 import json
+import shutil
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ..model.image_processing_omnivorous import OmnivorousImageProcessor
-from ..model.modeling_omnivorous import OmnivorousDinov2Model
+from ..bundled import ENDPOINT
+from ..heads.fitting import Fitted
+from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher
+from ..model.pipeline_omnivorous import save_pipeline
 from ..outputs import OutputFolder
-from .card import render_card
+from .card import CARD, Measured, render_card
+from .showcase import WIDGET, show_encoder, show_head
 
-RECORD = "training.json"
+RECORD, ADAPTER = "training.json", "adapter"
+ENDPOINT_FILES = ("handler.py", "requirements.txt")
+CODE = sorted(
+    file.name for file in files("omnivorous_hf.model").iterdir() if file.name[0].isalpha() and file.name.endswith(".py")
+)
+FILES = (
+    *("config.json", "model.safetensors", "preprocessor_config.json", RECORD, CARD, *ENDPOINT_FILES),
+    *(*CODE, "configuration_head.py", "modeling_head.py"),
+)
 
 
 def checkpoint_folder(path: Path, overwrite: bool) -> OutputFolder:
-    code = [file.name for file in files("omnivorous_hf.model").iterdir() if file.name[0].isalpha()]
-    names = ("config.json", "model.safetensors", "preprocessor_config.json", RECORD, "README.md", *code)
-    return OutputFolder(path, "a model", names, overwrite)
+    return OutputFolder(path, "a model", (*FILES, ADAPTER, WIDGET), overwrite)
 
 
-def save_checkpoint(folder: OutputFolder, model: OmnivorousDinov2Model, record: dict[str, Any]) -> None:
-    with folder.writing() as staging:
-        model.save_pretrained(staging)
-        OmnivorousImageProcessor().save_pretrained(staging)
-        (staging / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-        render_card(model.provenance, record).save(staging / "README.md")
+def save_encoder(folder: Path, model: OmnivorousDinov2Model, teacher: Teacher | None, record: dict[str, Any]) -> None:
+    save_pipeline(folder, model.config)
+    for name in ENDPOINT_FILES:
+        shutil.copy(ENDPOINT / name, folder)
+    widget, shown = show_encoder(folder, model, teacher, record["modalities"])
+    results = [Measured("validation scenes, shifted", record.get("validation", {})), shown]
+    _save(folder, model, model.processor, record, render_card(model.provenance, record, widget, results))
+
+
+def save_head(
+    folder: Path, model: Any, fitted: Fitted, backbone: OmnivorousDinov2Model, record: dict[str, Any]
+) -> None:
+    widget = show_head(folder, model, fitted.processor, fitted.task.name)
+    results = [Measured(f"{record['data'][0]['name']}, test split", record["test"])]
+    card = render_card(
+        backbone.origin | backbone.provenance | {"teacher": backbone.origin["teacher"]}, record, widget, results
+    )
+    _save(folder, model, fitted.processor, record, card)
+
+
+def _save(folder: Path, model: Any, processor: Any, record: dict[str, Any], card: Any) -> None:
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+    card.save(folder / CARD)

@@ -5,30 +5,27 @@ from torch import Tensor
 
 from ..data.augment import mixup, photometric
 from ..model.painting import natural_colors
-from .batches import Batch
+from .batches import PHOTOMETRIC_CHANGES, Chunk
 from .recipe import Recipe
 
 
-def recolour(batch: Batch, recipe: Recipe, generator: torch.Generator) -> Tensor:
-    """The batch's pictures as the model should see them. Scenes without a photo stay as they are."""
-    first, *others = batch.pictures.split(batch.counts)
-    has_photo = batch.has_photo[:, None, None, None]
-
-    def uniform(low: float, high: float, count: int = len(first)) -> Tensor:
-        return first.new_empty(count).uniform_(low, high, generator=generator)
-
+def recolour(chunk: Chunk, recipe: Recipe) -> Tensor:
+    """The pictures as the model should see them. Scenes without a photo stay as they are."""
+    first, *others = chunk.pictures
+    has_photo, chances = chunk.noted("has_photo")[:, None, None, None], chunk.noted("chances").T
     if recipe.brightness or recipe.saturation or recipe.hue or recipe.contrast:
+        brightness, saturation, hue, contrast = 2 * chances[:PHOTOMETRIC_CHANGES] - 1
         changed = photometric(
             first,
-            brightness=uniform(-recipe.brightness, recipe.brightness),
-            saturation=uniform(1 - recipe.saturation, 1 + recipe.saturation),
-            hue=uniform(-recipe.hue, recipe.hue),
-            contrast=uniform(1 - recipe.contrast, 1 + recipe.contrast),
+            brightness=recipe.brightness * brightness,
+            saturation=1 + recipe.saturation * saturation,
+            hue=recipe.hue * hue,
+            contrast=1 + recipe.contrast * contrast,
         )
         first = torch.where(has_photo, changed, first)
     if recipe.natural_colors:
-        for slot, maps in enumerate(others):
-            photos = first[: len(maps)]
-            mixed = mixup(natural_colors(maps[:, 0], photos), photos, uniform(0, recipe.mixup, len(maps)))
-            others[slot] = torch.where(has_photo[: len(maps)], mixed, maps)
-    return torch.cat([first, *others])
+        others = [
+            torch.where(has_photo, mixup(natural_colors(maps[:, 0], first), first, recipe.mixup * chance), maps)
+            for maps, chance in zip(others, chances[PHOTOMETRIC_CHANGES + 1 :], strict=True)
+        ]
+    return torch.stack([first, *others])

@@ -7,39 +7,37 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-class Earlier(NamedTuple):
-    """Negatives from earlier steps, for one slot of a batch."""
+class Pooled(NamedTuple):
+    """Scenes as the losses on whole pictures see them."""
 
-    pooled: Tensor  # (poolings, queued scenes, width)
-    related: Tensor  # (scenes, queued scenes)
+    features: Tensor  # (scenes, slots, 2, width): unit vectors of CLS and of the patch mean
+    present: Tensor  # (scenes, slots)
+    places: Tensor  # (scenes, 3): sequence, position and reach
 
-    def cosines(self, pooled: Tensor) -> Tensor:
-        """To unit vectors (poolings, scenes, width) of the batch; far below any cosine for a related scene."""
-        return (pooled @ self.pooled.mT).masked_fill(self.related[: pooled.shape[1]], -1e4)
+    def mean(self) -> Tensor:
+        weights = self.present[..., None, None]
+        return (self.features * weights).sum(0) / weights.sum(0).clamp(min=1)
 
 
 def related_scenes(places: Tensor, others: Tensor) -> Tensor:
-    """True for the same scene, or a neighbour in its video. A place is (sequence, position, reach)."""
+    """True for the same scene, or a neighbour in its video."""
     sequence, position, reach = places.T[..., None]
     return (sequence == others[:, 0]) & ((position - others[:, 1]).abs() <= reach)
 
 
 class NegativeQueue:
-    """The pooled features of the latest `length` scenes, for each slot."""
+    """The latest `length` scenes."""
 
     def __init__(self, length: int) -> None:
         self.length = length
-        self.slots: dict[int, tuple[Tensor, Tensor]] = {}
+        self.held: Pooled | None = None
 
-    def exchange(self, slot: int, pooled: Tensor, places: Tensor) -> Earlier:
-        """Take in a step's unit vectors (poolings, scenes, width), and give those that came before."""
-        new, new_places = pooled.detach(), places[: pooled.shape[1]]
-        old, old_places = self.slots.get(slot, (new[:, :0], new_places[:0]))
-        self.slots[slot] = (
-            torch.cat([new, old], dim=1)[:, : self.length],
-            torch.cat([new_places, old_places])[: self.length],
+    def exchange(self, batch: Pooled) -> Pooled:
+        """Take in a whole batch, and give the scenes that came before it."""
+        old = self.held or Pooled(*(part[:0].detach() for part in batch))
+        self.held = Pooled(
+            *(torch.cat([new.detach(), kept])[: self.length] for new, kept in zip(batch, old, strict=True))
         )
         # Moving the old features to the new mean, with its gradient, leaves the model nothing to gain from
         # simply drifting away from them.
-        moved = old + (pooled.mean(1, keepdim=True) - old.mean(1, keepdim=True).nan_to_num(0))
-        return Earlier(F.normalize(moved, dim=2), related_scenes(places, old_places))
+        return old._replace(features=F.normalize(old.features + (batch.mean() - old.mean()), dim=3))

@@ -1,7 +1,6 @@
 """Alignment and anchoring, as functions of tensors."""
 
 import math
-from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -9,22 +8,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .negatives import Earlier
+from ..model.modeling_omnivorous import pool
+from .contrast import EXCLUDED, info_nce
+from .negatives import Pooled, related_scenes
 from .recipe import Recipe
+from .team import Team
 
 
 class View(NamedTuple):
-    """One view of each of the batch's first scenes."""
+    """One view of each scene."""
 
     tokens: Tensor  # (scenes, 1 + patches, width), CLS first
     windows: Tensor  # (scenes, 3): top, left and side
 
-    def first(self, scenes: int) -> "View":
-        return View(self.tokens[:scenes], self.windows[:scenes])
-
     def pooled(self) -> Tensor:
-        """Unit vectors (2, scenes, width): CLS and the patch mean."""
-        return F.normalize(torch.stack([self.tokens[:, 0], self.tokens[:, 1:].mean(1)]), dim=2)
+        """Unit vectors (scenes, 2, width): CLS and the patch mean."""
+        return F.normalize(torch.stack([pool(self.tokens, "cls"), pool(self.tokens, "patch_mean")], dim=1), dim=2)
 
     def patches_under(self, other: "View", patches: Tensor) -> Tensor:
         """This view's features at the spots where the other view has these patches."""
@@ -38,51 +37,56 @@ class View(NamedTuple):
         return (rows[..., None] * columns[..., None, :]).flatten(2) @ self.tokens[:, 1:]
 
 
-def info_nce(a: Tensor, b: Tensor, temperature: Tensor, related: Tensor, rivals: Sequence[Tensor] = ()) -> Tensor:
-    """Symmetric InfoNCE of two (scenes, tokens, width). Tokens of `related` scenes are never negatives.
-
-    `rivals` holds the cosines of further negatives: to each row of a, and to each row of b.
-    """
-    tokens = a.shape[1]
-    logits = (F.normalize(a.flatten(0, 1), dim=1) / temperature) @ F.normalize(b.flatten(0, 1), dim=1).T
-    excluded = related[:, None, :, None].repeat(1, tokens, 1, tokens).view_as(logits).fill_diagonal_(False)
-    logits = logits.masked_fill(excluded, -torch.inf)
-    directions = [logits, logits.T]
-    for direction, cosines in enumerate(rivals):
-        directions[direction] = torch.cat([directions[direction], cosines / temperature], dim=1)
-    return ((directions[0].logsumexp(1) + directions[1].logsumexp(1)) / 2 - logits.diagonal()).mean()
+def matched_patches(views: list[View], patches: Tensor) -> Tensor:
+    """Unit vectors (scenes, pairs of views, 2, patches, width) of the same spots in both views."""
+    pairs = [(a.patches_under(b, patches), b.tokens[:, 1 + patches]) for a, b in combinations(views, 2)]
+    return F.normalize(torch.stack([torch.stack(pair, dim=1) for pair in pairs], dim=1), dim=4)
 
 
-def alignment_loss(
-    views: list[View], earlier: list[Earlier], related: Tensor, patches: Tensor, temperature: Tensor, recipe: Recipe
-) -> Tensor:
-    """InfoNCE on patches, on CLS and on the patch mean; the mean over all pairs of views."""
-    losses, sizes = [], []
-    for (a, earlier_a), (b, earlier_b) in combinations(zip(views, earlier, strict=True), 2):
-        scenes = len(b.tokens)
-        a, within = a.first(scenes), related[:scenes, :scenes]
-        softer = temperature * recipe.patch_temperature_factor
-        loss = recipe.patch_weight * info_nce(a.patches_under(b, patches), b.tokens[:, 1 + patches], softer, within)
-        pooled_a, pooled_b = a.pooled(), b.pooled()
-        rivals = earlier_b.cosines(pooled_a), earlier_a.cosines(pooled_b)
-        for weight, x, y, *cosines in zip(
-            (recipe.cls_weight, recipe.mean_weight), pooled_a, pooled_b, *rivals, strict=True
-        ):
-            loss = loss + weight * info_nce(x[:, None], y[:, None], temperature, within, cosines)
-        losses.append(scenes * loss)
-        sizes.append(scenes)
-    return torch.stack(losses).sum() / sum(sizes)
-
-
-def anchor_loss(views: list[View], targets: list[View], patches: Tensor, recipe: Recipe) -> Tensor:
-    """1 - cosine between each view and its target from the teacher, on CLS and on patches; the mean over views."""
+def anchor_losses(views: list[View], targets: list[View], patches: Tensor, recipe: Recipe) -> Tensor:
+    """(scenes, slots): 1 - cosine between each view and its target from the teacher, on CLS and on patches."""
     losses = []
     for slot, (view, target) in enumerate(zip(views, targets, strict=True)):
-        target = target.first(len(view.tokens))
         cls = 1 - F.cosine_similarity(view.tokens[:, 0], target.tokens[:, 0], dim=-1)
         patch = 1 - F.cosine_similarity(view.tokens[:, 1 + patches], target.patches_under(view, patches), dim=-1)
         if slot:
             losses.append(recipe.map_anchor_weight * (cls + patch.mean(1)))
         else:
             losses.append(recipe.photo_anchor_weight * (recipe.photo_cls_emphasis * cls + patch.mean(1)))
-    return torch.cat(losses).mean()
+    return torch.stack(losses, dim=1)
+
+
+def alignment_loss(
+    batch: Pooled, earlier: Pooled, matched: Tensor, temperature: Tensor, recipe: Recipe, team: Team
+) -> Tensor:
+    """This process's part of the mean, over pairs of views, of InfoNCE on patches, CLS and the patch mean.
+
+    `batch` is the whole batch; `matched` holds the `matched_patches` of this process's scenes.
+    """
+    places, pooled = team.own(batch.places), team.own(batch.features)
+    unrelated, unrelated_earlier = (~related_scenes(places, others.places) for others in (batch, earlier))
+    group = _patches_per_group(matched.shape[3], len(batch.places), recipe.patch_negatives)
+    softer = temperature * recipe.patch_temperature_factor
+
+    def rivals(slot: int, other: int) -> Tensor:
+        logits = torch.einsum("spw,qpw->spq", pooled[:, slot] / temperature, earlier.features[:, other])
+        return (logits + EXCLUDED * ~(unrelated_earlier & earlier.present[:, other])[:, None])[:, :, None]
+
+    losses, counts = [], []
+    for (a, b), spots in zip(combinations(range(pooled.shape[1]), 2), matched.unbind(1), strict=True):
+        both = batch.present[:, a] & batch.present[:, b]
+        negatives = unrelated & both & team.own(both)[:, None]
+        patches_a, patches_b = spots.unflatten(2, (-1, group)).unbind(1)
+        patch = info_nce(patches_a, patches_b, softer, negatives, team).mean(1)
+        whole = pooled[:, a, :, None], pooled[:, b, :, None]
+        cls, mean = info_nce(*whole, temperature, negatives, team, [rivals(a, b), rivals(b, a)]).unbind(1)
+        loss = recipe.patch_weight * patch + recipe.cls_weight * cls + recipe.mean_weight * mean
+        losses.append((loss * team.own(both)).sum())
+        counts.append(both.sum())
+    return torch.stack(losses).sum() / torch.stack(counts).sum().clamp(min=1)
+
+
+def _patches_per_group(patches: int, scenes: int, limit: int | None) -> int:
+    """Patches meet in groups, so that their cost need not grow with the square of the batch."""
+    most = patches if limit is None else max(1, limit // scenes)
+    return max(size for size in range(1, most + 1) if patches % size == 0)

@@ -1,14 +1,14 @@
 """Skipping work whose result no loss reads."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from torch import Tensor, nn
 
 
 @contextmanager
-def only_tokens(layers: list[nn.Module], kept: Tensor, tokens: int) -> Iterator[None]:
-    """Inside, these token-wise layers compute the `kept` tokens alone, and give zeros for the others."""
+def only_tokens(layer: nn.Module, kept: Tensor, tokens: int) -> Iterator[None]:
+    """Inside, this token-wise layer computes the `kept` tokens alone, and gives zeros for the others."""
 
     def select(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         return inputs[0][:, kept]
@@ -16,8 +16,5 @@ def only_tokens(layers: list[nn.Module], kept: Tensor, tokens: int) -> Iterator[
     def spread(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
         return output.new_zeros(len(output), tokens, output.shape[2]).index_copy(1, kept, output)
 
-    with ExitStack() as hooks:
-        for layer in layers:
-            hooks.enter_context(layer.register_forward_pre_hook(select))
-            hooks.enter_context(layer.register_forward_hook(spread))
+    with layer.register_forward_pre_hook(select), layer.register_forward_hook(spread):
         yield

@@ -20,6 +20,7 @@ Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
+Size = Annotated[int, Field(ge=28, le=1036, multiple_of=14)]
 
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 _OTHER_SPELLINGS = {"learning_rate": "lr", "steps": "max_steps"}
@@ -29,7 +30,7 @@ _OTHER_SPELLINGS = {"learning_rate": "lr", "steps": "max_steps"}
 class Stage:
     """Training at one picture size, until a share of the run or a step, whichever comes first."""
 
-    size: Annotated[int, Field(ge=28, le=1036, multiple_of=14)]
+    size: Size
     until_share: Share = 1.0
     until_step: Count | None = None
 
@@ -41,42 +42,49 @@ class Recipe:
     # Length
     max_steps: Count | None = None
     max_seconds: Positive | None = None
-    batch_size: Annotated[int, Field(ge=2)] | None = None
+    batch_size: Annotated[int, Field(ge=2, le=16_384)] | None = None
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (
-        Stage(84, until_share=0.6, until_step=200),
-        Stage(126, until_step=450),
-        Stage(168, until_step=600),
+        Stage(84, until_share=0.6, until_step=800),
+        Stage(126, until_step=1000),
+        Stage(168, until_step=1400),
         Stage(224),
     )
+    final_size: Size | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
     # What learns
     frozen_share: Decay = 5 / 12
+    frozen_blocks: Annotated[int, Field(ge=0)] | None = None
+    new_blocks: Annotated[int, Field(ge=0, le=48)] = 0
     trained_layers: Literal["attention", "all"] = "attention"
     lora_rank: Count | None = None
 
     # Views
     max_views: Annotated[int, Field(ge=2)] | None = 3
     random_crop: bool = True
+    smallest_crop: Annotated[float, Field(ge=0.2, le=1)] = 0.55
     flip: bool = True
     smallest_window: Annotated[float, Field(ge=0.55, le=1)] = 0.7
     holes: Share = 0.35
-    brightness: Share = 0.0
-    saturation: Share = 0.0
-    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.0
-    contrast: Share = 0.0
+    map_gamma: Share = 0.3
+    brightness: Share = 0.15
+    saturation: Share = 0.5
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.05
+    contrast: Share = 0.3
     natural_colors: bool = False
     mixup: Share = 0.0
 
     # Objective
     map_target: Literal["photo", "itself"] = "photo"
-    photo_anchor_weight: Weight = 120.0
+    photo_anchor_weight: Weight = 40.0
     map_anchor_weight: Weight = 6.0
-    photo_cls_emphasis: Weight = 4.0
+    photo_cls_emphasis: Weight = 10.0
+    distort_every: Count | None = 8
     cls_weight: Weight = 1.0
     patch_weight: Weight = 1.0
     mean_weight: Weight = 2.5
     patches: Count = 64
+    patch_negatives: Count | None = 4096
     queue: Annotated[int, Field(ge=0, le=65_536)] = 256
     temperature: Annotated[float, Field(gt=0, le=100)] = 0.04
     patch_temperature_factor: Positive = 1.75
@@ -88,6 +96,10 @@ class Recipe:
     weight_decay: Weight = 0.0
     warmup_steps: Annotated[int, Field(ge=0)] = 3
     linear_decay: bool = True
+
+    def count_frozen(self, blocks: int) -> int:
+        """Of a backbone with this many blocks."""
+        return min(blocks - 1, round(self.frozen_share * blocks)) if self.frozen_blocks is None else self.frozen_blocks
 
 
 def load_recipe(recipe: str | PathLike | Recipe = "fast", **changes: Any) -> Recipe:

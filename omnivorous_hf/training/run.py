@@ -1,10 +1,11 @@
 """A training run, from a user's settings to a checkpoint."""
 
 import dataclasses
+import json
 import logging
-import math
 import time
-from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,23 +15,37 @@ from tqdm import tqdm
 
 from ..data.scenes import Scenes
 from ..data.skips import Skips
-from ..data.sources import Data, as_sources, load_scenes
+from ..data.sources import Data, Location, Source, load_scenes
+from ..devices import best_device
 from ..model.errors import InputError
 from ..model.modalities import in_table_order
 from ..model.modeling_omnivorous import load_model
-from .checkpoint import checkpoint_folder, save_checkpoint
+from ..outputs import OutputFolder
+from ..signals import deferred_signals
+from .batches import count_slots
+from .checkpoint import ADAPTER, RECORD, checkpoint_folder, save_encoder
+from .feed import feed
+from .health import Diverged
+from .inputs import announce, digests, load_sources
+from .journal import TRACKER_FOLDER, Journal, check_trackers
 from .learner import Learner
-from .loop import run_loop
+from .loop import Loop
+from .passes import Passes
 from .recipe import Recipe, load_recipe
-from .schedule import Schedule
-from .trainable import trainable
+from .schedule import Progress, Schedule
+from .sizing import activation_bytes, choose_batch, choose_steps, estimate_seconds
+from .states import STATE, StateFile, require_same
+from .team import Team
+from .trainable import Trainable, split_model
+from .validation import Validation
 
 DEFAULT_MODEL = "facebook/dinov2-base"
-CPU_BATCH, GPU_BATCH = 8, 64
-PASSES, FEWEST_STEPS, MOST_STEPS = 2, 150, 5_000
+LAST_GOOD = "last-good"
 SECONDS_THAT_REPAY_COMPILING = 600
 
 logger = logging.getLogger(__name__)
+
+Record = dict[str, Any]
 
 
 def train(
@@ -39,78 +54,130 @@ def train(
     model: str | PathLike = DEFAULT_MODEL,
     recipe: str | PathLike | Recipe = "fast",
     *,
+    teacher: str | PathLike | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    save_seconds: float | None = None,
+    validation: Source | Location = None,
+    validate_every: int | None = None,
+    trackers: Sequence[str] = (),
+    activation_gigabytes: float | None = None,
     **changes: Any,
-) -> dict[str, Any]:
+) -> Record:
     """Train on `data` (None for generated scenes), write the checkpoint to `output` and return the run's record.
 
-    `changes` are settings of the recipe, such as `max_seconds=60`.
+    `changes` are settings of the recipe, such as `max_seconds=60`. docs/training.md explains the rest.
     """
     if changes.get("max_seconds"):  # a budget replaces the recipe's own length
         changes.setdefault("max_steps", None)
-    settings = load_recipe(recipe, **changes)
-    folder = checkpoint_folder(Path(output).expanduser(), overwrite)
-    accelerator = Accelerator()
-    if accelerator.num_processes > 1:
-        raise InputError("training runs in one process. Launch it with `accelerate launch --num_processes 1`.")
+    recipe, path = load_recipe(recipe, **changes), Path(output).expanduser()
+    teacher = str(teacher) if teacher else None
+    check_trackers(trackers)
+    accelerator = Accelerator(
+        cpu=best_device().type == "cpu", log_with=list(trackers) or None, project_dir=str(path / TRACKER_FOLDER)
+    )
+    team = Team.join()
+    batch = choose_batch(recipe, accelerator.device, team.size)
+    recipe = dataclasses.replace(recipe, batch_size=batch)
+    folder, has_state, finished = team.on_main(lambda: _claim(path, overwrite, resume))
 
     # The data is checked first, so that a wrong path costs no download. Its time still counts.
     began = time.monotonic()
-    sources = [load_scenes(source) for source in as_sources(data)]
+    sources = load_sources(data)
+    held_out = None if validation is None else load_scenes(validation, "validation")
     finding_seconds = time.monotonic() - began
-    _describe(sources)
     student = load_model(str(model)).to(accelerator.device)
+    split_model(student, recipe)
+    frozen = student.load_teacher(teacher)
+    if teacher:
+        student.provenance.pop("teacher_withheld", None)
+        student.provenance.update({key: frozen.origin[key] for key in ("teacher", "teacher_revision")})
     began = time.monotonic() - finding_seconds
 
-    blocks = student.config.num_hidden_layers
-    student.prepare_training(min(blocks - 1, round(settings.frozen_share * blocks)))
-    teacher = student.load_teacher()
+    inputs = team.on_main(lambda: digests(sources, str(model), teacher))
+    states = StateFile(path, dataclasses.asdict(recipe) | inputs, save_seconds)
+    if finished:
+        require_same(finished["recipe"] | finished["inputs"], states.settings, path)
+        logger.info("%s is finished already", path)
+        return finished
+    trainable = Trainable(student, recipe)
+    room = activation_bytes(accelerator.device, activation_gigabytes)
+    learner = Learner(Passes(student, frozen, recipe), accelerator, team, room)
     counts = [scenes.count for scenes in sources]
-    skips = Skips(None if None in counts else sum(filter(None, counts)))
-    batch_size = settings.batch_size or (CPU_BATCH if accelerator.device.type == "cpu" else GPU_BATCH)
-    with trainable(student, settings):
-        learner = Learner(student, teacher, settings, accelerator)
-        steps = settings.max_steps or (None if settings.max_seconds else _default_steps(skips.total, batch_size))
-        schedule = Schedule(settings, steps, time.monotonic(), settings.max_seconds and began + settings.max_seconds)
-        seconds = settings.max_seconds or _estimate_seconds(learner, sources, schedule, batch_size)
-        length = f"{steps} steps" if steps else "Steps"
-        logger.info(
-            "%s of %d scenes on %s, for about %s", length, batch_size, learner.device, tqdm.format_interval(seconds)
-        )
-        if learner.device.type == "cuda" and seconds > SECONDS_THAT_REPAY_COMPILING:
-            learner.compile()
-        tally = run_loop(learner, sources, schedule, batch_size, skips)
+    progress, skips = Progress(), Skips(None if None in counts else sum(filter(None, counts)))
+    if has_state:
+        progress = _restore(learner, states, skips)
+    checks = Validation(held_out, learner.passes, validate_every) if held_out and team.is_main else None
+    schedule = Schedule(recipe, choose_steps(recipe, skips.total, batch), progress)
+    progress.seconds += team.exchange(time.monotonic() - began)[0]
+    progress.setup_seconds = progress.setup_seconds or progress.seconds
 
-    record: dict[str, Any] = dataclasses.asdict(tally) | {
-        "seconds": time.monotonic() - began,
-        "skipped": len(skips.problems),
-        "modalities": in_table_order(name for scenes in sources for name in scenes.modalities),
-        "recipe": dataclasses.asdict(dataclasses.replace(settings, batch_size=batch_size)),
-    }
-    save_checkpoint(folder, student, record)
-    logger.info(
-        "Saved %s after %d steps in %.0f s: %.2f scenes/s, %d unusable scenes skipped",
-        *(folder.path, tally.steps, record["seconds"], tally.scenes / record["seconds"], record["skipped"]),
-    )
+    def save(folder: OutputFolder, progress: Progress) -> Record:
+        record = dataclasses.asdict(progress) | {
+            "skipped": len(skips.problems),
+            "modalities": in_table_order(name for scenes in sources for name in scenes.modalities),
+            "data": [{"name": scenes.title, "scenes": scenes.count} for scenes in sources],
+            "validation": checks.latest if checks and folder.path == path else {},
+            "recipe": dataclasses.asdict(recipe),
+            "inputs": inputs,
+        }
+        with folder.writing() as staging:
+            trainable.merge(staging / ADAPTER)
+            save_encoder(staging, student, frozen, record)
+        return record
+
+    try:
+        with closing(Journal(path, accelerator, states.settings, progress.steps)) as journal:
+            _run_loop(Loop(learner, schedule, skips, states, journal, checks), sources, batch)
+    except Diverged as error:
+        if team.exchange(states.saved_steps)[0] is None:
+            raise InputError(f"{error} No state had been saved yet. Lower the recipe's lr.") from None
+        good = _restore(learner, states, skips)
+        team.on_main(lambda: save(checkpoint_folder(path / LAST_GOOD, overwrite=True), good))
+        raise InputError(
+            f"{error} The model of step {good.steps} is in {path / LAST_GOOD}. Train on from it with a lower lr."
+        ) from None
+    record = team.on_main(lambda: save(folder, progress))
+    if team.is_main:
+        states.path.unlink()
+        logger.info(
+            "Saved %s after %d steps in %.0f s: %.2f scenes/s, %d unusable scenes skipped",
+            *(path, progress.steps, progress.seconds, progress.scenes / progress.seconds, record["skipped"]),
+        )
     return record
 
 
-def _describe(sources: list[Scenes]) -> None:
-    for scenes in sources:
-        if scenes.count == 1 and len(sources) == 1:
-            raise InputError(f"{scenes.name} has one scene, and training needs others to tell it from. Add scenes.")
-        logger.info("%s: %s scenes of %s", scenes.name, scenes.count or "streamed", ", ".join(scenes.modalities))
-        if lone := scenes.unpaired:
-            logger.warning("Left out %d frame(s) with no partner, such as %s", len(lone), lone[0].path)
+def _claim(path: Path, overwrite: bool, resume: bool) -> tuple[OutputFolder, bool, Record | None]:
+    """The output folder; whether it has a state to go on from; and its record, if `resume` finds it finished."""
+    has_state = (path / STATE).exists()
+    if has_state and not (resume or overwrite):
+        raise InputError(f"{path} holds an unfinished run. Pass --resume to go on, or --overwrite to start again.")
+    if resume and not has_state and (path / "config.json").exists() and (path / RECORD).exists():
+        record = json.loads((path / RECORD).read_text(encoding="utf-8"))
+        if "inputs" in record:
+            return checkpoint_folder(path, overwrite=True), False, record
+    return checkpoint_folder(path, overwrite or has_state), resume and has_state, None
 
 
-def _default_steps(scenes: int | None, batch_size: int) -> int:
-    """A stream's size is unknown, so it gets the longest run."""
-    return MOST_STEPS if scenes is None else min(MOST_STEPS, max(FEWEST_STEPS, math.ceil(PASSES * scenes / batch_size)))
+def _restore(learner: Learner, states: StateFile, skips: Skips) -> Progress:
+    state = learner.team.on_main(states.load)
+    learner.restore(state.tensors)
+    skips.read, skips.problems = state.progress.scenes, state.problems
+    return state.progress
 
 
-def _estimate_seconds(learner: Learner, sources: list[Scenes], schedule: Schedule, batch_size: int) -> float:
-    views = max(len(source.modalities) for source in sources)
-    views = min(views, learner.recipe.max_views or views)
-    steps_at = Counter(schedule.stage(step).size for step in range(schedule.steps or 0))
-    return batch_size * sum(steps * learner.seconds_per_scene(size, views) for size, steps in steps_at.items())
+def _run_loop(loop: Loop, sources: list[Scenes], batch: int) -> None:
+    learner, schedule, team = loop.learner, loop.schedule, loop.learner.team
+    if schedule.is_over():
+        return
+    seconds = estimate_seconds(learner.passes, schedule, batch // team.size, count_slots(sources, learner.recipe))
+    if team.is_main:
+        announce(sources)
+        length = f"{schedule.steps} steps" if schedule.steps else "Steps"
+        where = learner.device if team.size == 1 else f"{team.size} processes"
+        start = f", from step {schedule.progress.steps}" if schedule.progress.steps else ""
+        logger.info("%s of %d scenes on %s%s, for about %s", length, batch, where, start, tqdm.format_interval(seconds))
+    if learner.device.type == "cuda" and team.exchange(seconds)[0] > SECONDS_THAT_REPAY_COMPILING:
+        learner.passes.compile()
+    with deferred_signals() as signals, closing(feed(learner, sources, schedule, batch)) as batches:
+        loop.run(batches, signals)

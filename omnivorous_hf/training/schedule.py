@@ -1,10 +1,22 @@
 """How far a run has come, by steps or by the clock, and what follows from that."""
 
 import math
-import time
 from dataclasses import dataclass
 
-from .recipe import Recipe, Stage
+from .recipe import Recipe
+
+FINAL_SHARE = 0.1  # of the run, at the recipe's `final_size`
+
+
+@dataclass
+class Progress:
+    """The same in every process. Its seconds are those that count against a budget, over all restarts."""
+
+    steps: int = 0
+    scenes: int = 0
+    seconds: float = 0.0
+    setup_seconds: float = 0.0
+    waiting_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -13,25 +25,28 @@ class Schedule:
 
     recipe: Recipe
     steps: int | None
-    start: float  # on the monotonic clock
-    deadline: float | None
+    progress: Progress
 
-    def progress(self, step: int) -> float:
+    def share_done(self, step: int) -> float:
         """From 0 before the first step to 1 at the end."""
         by_steps = step / self.steps if self.steps else 0.0
-        if self.deadline is None or step == 0:
+        if self.recipe.max_seconds is None or step == 0:
             return by_steps
-        return min(1.0, max(by_steps, (time.monotonic() - self.start) / max(self.deadline - self.start, 1e-9)))
+        setup = self.progress.setup_seconds
+        return min(1.0, max(by_steps, (self.progress.seconds - setup) / max(self.recipe.max_seconds - setup, 1e-9)))
 
-    def ends_at(self, step: int, step_seconds: float) -> bool:
-        """True after the last step, or when one more would overrun the time."""
-        return step == self.steps or (self.deadline is not None and time.monotonic() + step_seconds > self.deadline)
+    def is_over(self, next_seconds: float = 0.0) -> bool:
+        """True after the last step, or when what comes next would overrun the time."""
+        out_of_time = self.progress.seconds + next_seconds > (self.recipe.max_seconds or math.inf)
+        return self.progress.steps == self.steps or (self.progress.steps > 0 and out_of_time)
 
-    def stage(self, step: int) -> Stage:
-        progress, stages = self.progress(step), self.recipe.stages
-        return next((s for s in stages if progress < s.until_share and step < (s.until_step or math.inf)), stages[-1])
+    def size(self, step: int) -> int:
+        done, stages = self.share_done(step), self.recipe.stages
+        if self.recipe.final_size and (done >= 1 - FINAL_SHARE or step + 1 == self.steps):
+            return self.recipe.final_size
+        return next((s for s in stages if done < s.until_share and step < (s.until_step or math.inf)), stages[-1]).size
 
     def rate(self, step: int) -> float:
         """The share of the full learning rate."""
         warm = min(1.0, (step + 1) / max(1, self.recipe.warmup_steps))
-        return warm * (1 - self.progress(step) if self.recipe.linear_decay else 1.0)
+        return warm * (1 - self.share_done(step) if self.recipe.linear_decay else 1.0)

@@ -1,11 +1,13 @@
-"""Which weights of the adapter learn, directly or through LoRA."""
+"""Which weights learn, directly or through LoRA."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import copy
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
+from ..model.errors import InputError
 from ..model.modeling_omnivorous import OmnivorousDinov2Model
 from .recipe import Recipe
 
@@ -13,26 +15,59 @@ from .recipe import Recipe
 LORA_SCALE = 32
 
 
-@contextmanager
-def trainable(model: OmnivorousDinov2Model, recipe: Recipe) -> Iterator[None]:
-    """Inside, the recipe's weights need gradients. Afterwards the model has its stock modules, with LoRA merged."""
-    blocks = model.encoder.layer[model.frozen_blocks :]
+def split_model(model: OmnivorousDinov2Model, recipe: Recipe) -> None:
+    """Divide the model into the recipe's frozen trunk and its adapter."""
+    blocks = model.config.num_hidden_layers
+    if recipe.new_blocks and (recipe.lora_rank or recipe.frozen_blocks is not None):
+        raise InputError("new_blocks go on a wholly frozen backbone. Leave out lora_rank and frozen_blocks.")
+    _add_blocks(model, recipe.new_blocks)
+    model.prepare_training(blocks if recipe.new_blocks else recipe.count_frozen(blocks))
+
+
+class Trainable:
+    """Leaves only the recipe's layers of the adapter to learn."""
+
+    def __init__(self, model: OmnivorousDinov2Model, recipe: Recipe) -> None:
+        blocks = model.encoder.layer[model.frozen_blocks :]
+        linear = set(_linear_layers(blocks))
+        in_attention = {layer for block in blocks for layer in _linear_layers(block.attention)}
+        chosen = in_attention if recipe.trained_layers == "attention" and not recipe.new_blocks else linear
+        for layer in linear - chosen:
+            layer.weight.requires_grad_(False)
+        self.lora: Any = None
+        if recipe.lora_rank:
+            from peft import LoraConfig, get_peft_model  # takes seconds to import
+
+            targets = [name for name, module in model.named_modules() if module in chosen]
+            settings = LoraConfig(r=recipe.lora_rank, lora_alpha=LORA_SCALE, use_rslora=True, target_modules=targets)
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(recipe.seed)
+                self.lora = get_peft_model(model, settings)
+
+    def merge(self, adapter_folder: Path) -> None:
+        """Give the model its stock modules back. With LoRA, first save the adapter alone."""
+        if self.lora:
+            self.lora.peft_config["default"].base_model_name_or_path = self.lora.origin["teacher"]
+            self.lora.save_pretrained(adapter_folder, save_embedding_layers=False)
+            (adapter_folder / "README.md").unlink(missing_ok=True)  # PEFT's empty form
+            self.lora.merge_and_unload()
+
+
+def _linear_layers(module: nn.Module) -> list[nn.Linear]:
     # By type, because the names of the layers differ between releases of transformers.
-    linear = {module for module in blocks.modules() if isinstance(module, nn.Linear)}
-    in_attention = {module for block in blocks for module in block.attention.modules()}
-    chosen = linear & in_attention if recipe.trained_layers == "attention" else linear
-    if recipe.lora_rank is None:
-        for module in linear - chosen:
-            module.weight.requires_grad_(False)
-        yield
-        return
+    return [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
 
-    from peft import LoraConfig, get_peft_model  # takes seconds to import
 
-    targets = [name for name, module in model.named_modules() if module in chosen]
-    settings = LoraConfig(r=recipe.lora_rank, lora_alpha=LORA_SCALE, use_rslora=True, target_modules=targets)
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(recipe.seed)
-        wrapped = get_peft_model(model, settings)
-    yield
-    wrapped.merge_and_unload()
+@torch.no_grad()
+def _add_blocks(model: OmnivorousDinov2Model, count: int) -> None:
+    """Copies of the top block that start out changing nothing."""
+    for _ in range(count):
+        block = copy.deepcopy(model.encoder.layer[-1])
+        for branch in (block.attention, block.mlp):
+            for weight in _linear_layers(branch)[-1].parameters():
+                weight.zero_()
+        model.encoder.layer.append(block)
+        config = model.config
+        config.num_hidden_layers += 1
+        config.stage_names = [*config.stage_names, f"stage{config.num_hidden_layers}"]
+        config.out_features = config.stage_names[-1:]

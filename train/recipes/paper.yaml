@@ -8,9 +8,11 @@ trained_layers: all
 
 max_views: null
 random_crop: false
+smallest_crop: 1
 flip: false
 smallest_window: 1
 holes: 0
+map_gamma: 0
 brightness: 0.1
 saturation: 0.2
 hue: 0.03
@@ -22,10 +24,12 @@ map_target: itself
 photo_anchor_weight: 10
 map_anchor_weight: 10
 photo_cls_emphasis: 1
+distort_every: null
 cls_weight: 1
 patch_weight: 1
 mean_weight: 0
 patches: 64
+patch_negatives: null
 queue: 0
 temperature: 0.07
 patch_temperature_factor: 1

@@ -1,0 +1,18 @@
+"""Convert one of the authors' Flax files to a checkpoint."""
+
+import argparse
+
+from .options import add_overwrite, given, show
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", help="such as omnivorous_dinov2-vit_b.safetensors")
+    parser.add_argument("--output", required=True, help="the folder for the checkpoint")
+    add_overwrite(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from ..hub.official import import_official
+
+    import_official(**given(options))
+    show(f"Saved {options.output}")

@@ -1,0 +1,20 @@
+"""Run a head on files of any modality."""
+
+import argparse
+
+from .options import add_files, add_overwrite, add_precision, given, show
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("head", help="from `omnivorous probe`")
+    add_files(parser)
+    parser.add_argument("--output", required=True, help="the folder for the values and the pictures")
+    add_precision(parser)
+    add_overwrite(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from ..heads.predicting import predict
+
+    predict(**given(options))
+    show(f"Predictions: {options.output}")

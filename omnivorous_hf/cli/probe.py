@@ -1,0 +1,40 @@
+"""Train a head on a frozen backbone with your own labels. It then works on the other modalities too."""
+
+import argparse
+
+from .options import (
+    add_label_options,
+    add_overwrite,
+    add_precision,
+    add_source_options,
+    given,
+    labels_from,
+    one_source,
+    positive,
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a checkpoint, or a stock DINOv2")
+    parser.add_argument("--task", required=True, choices=("depth", "segmentation", "normals", "classification"))
+    parser.add_argument("--output", required=True, help="the folder for the head, which holds the backbone too")
+    parser.add_argument("--head", choices=("linear", "dpt", "knn"), help="(default: linear)")
+    parser.add_argument("--modality", help="of the inputs to train on (default: rgb)")
+    parser.add_argument("--finetune", action="store_true", help="then train the adapter with the head")
+    parser.add_argument("--epochs", type=positive(int), help="(default: 10, or 5 for DPT; more on little data)")
+    parser.add_argument("--size", type=positive(int), help="the shorter side (default: the frames', from 224 to 518)")
+    parser.add_argument("--neighbours", type=positive(int), help="that vote in a k-NN head (default: 20)")
+    parser.add_argument("--max-scenes", type=positive(int), help="use this many frames at most, spread evenly")
+    parser.add_argument("--seed", type=int, help="(default: 0)")
+    add_precision(parser)
+    add_overwrite(parser)
+    add_label_options(parser)
+    add_source_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from ..training.probe import probe
+
+    record = probe(data=one_source(options), labels=labels_from(options), **given(options))
+    for name, value in record["test"].items():
+        print(f"Test {name}: {value:.4g}")

@@ -1,0 +1,71 @@
+"""A table that names each frame's class."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+
+from ..model.errors import InputError
+from ..text import read_tables
+from .manifests import BLANKS
+from .names import split_in, words
+
+_CLASS_WORDS = {"label", "labels", "class", "category", "target"}
+
+
+def read_classes(
+    path: Path, find: Callable[[str], int | None], column: str | None, split: str | None
+) -> dict[int, str]:
+    """The class of each frame. `find` gives the number of the frame that a cell names, or None."""
+    candidates = [
+        (len({find(row[index]) for row in table if len(row) > max(1, index) and row[index]} - {None}), index, table)
+        for table in ([[cell.strip() for cell in row] for row in table] for table in read_tables(path))
+        for index in range(max(map(len, table), default=0))
+        if not _is_row_numbers(table, index)
+    ]
+    matches, key, table = max(candidates, key=lambda candidate: candidate[0], default=(0, 0, []))
+    if not matches:
+        raise InputError(f"{path} names none of the frames. Give a column of their file names, and one of classes.")
+    found = {number: find(row[key]) for number, row in enumerate(table) if len(row) > key and row[key]}
+    rows = {number: frame for number, frame in found.items() if frame is not None and _is_in(split, table[number])}
+    if not rows:
+        return {}
+    index = _class_column(path, table, list(rows), key, column)
+    classes: dict[int, str] = {}
+    spellings: dict[str, str] = {}
+    for number, frame in rows.items():
+        name = " ".join(unicodedata.normalize("NFC", "".join(table[number][index : index + 1])).split())
+        if name.casefold() in BLANKS - {"none"}:
+            continue
+        name = spellings.setdefault(name.casefold(), name)
+        if classes.setdefault(frame, name) != name:
+            raise InputError(f"{path}, row {number + 1}: {table[number][key]} has two classes. Keep one.")
+    return classes
+
+
+def _is_in(split: str | None, row: list[str]) -> bool:
+    """Two splits may number their frames alike."""
+    return split is None or split_in(part for cell in row for part in re.split(r"[\\/]", cell)) in (None, split)
+
+
+def _is_row_numbers(table: list[list[str]], index: int) -> bool:
+    """As pandas writes them, under an empty header."""
+    first = next((row for row in table if any(row)), [])
+    return index == 0 and len(first) > 2 and not first[0] and all(first[1:])
+
+
+def _class_column(path: Path, table: list[list[str]], rows: list[int], key: int, column: str | None) -> int:
+    filled = {index for number in rows for index, cell in enumerate(table[number]) if cell and not split_in([cell])}
+    others = sorted(index for index in filled - {key} if not _is_row_numbers(table, index))
+    if len(others) == 1 and column is None:
+        return others[0]
+    for header in table[: rows[0]]:
+        named = [i for i in others if i < len(header) and _names_classes(header[i], column)]
+        if len(named) == 1:
+            return named[0]
+    problem = f"has no column {column!r}" if column else "has no column, or several, that could hold the classes"
+    raise InputError(f"{path} {problem}. Call it label, or name it with --label-column.")
+
+
+def _names_classes(header: str, column: str | None) -> bool:
+    return words(header) == words(column) if column else bool(_CLASS_WORDS & set(words(header)))

@@ -1,0 +1,21 @@
+"""Photos made strange, as stand-ins for all the photos that the user's data does not hold."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..model.resizing import resize_smooth
+
+
+def distorted(photo: Tensor, random: np.random.Generator) -> Tensor:
+    """A square (3, size, size) in [0, 1]: turned, recoloured, and either enlarged or blurred."""
+    size = photo.shape[-1]
+    photo = photo.rot90(int(random.integers(4)), (1, 2))[random.permutation(3).tolist()]
+    photo = 1 - photo if random.random() < 0.3 else photo
+    photo = torch.lerp(photo.mean(0, keepdim=True), photo, random.uniform(0, 1.5)).clamp(0, 1)
+    photo = photo ** math.exp(random.uniform(-1, 1))
+    side = int(size / random.uniform(1, 3))
+    smaller = photo[:, :side, :side] if random.random() < 0.5 else resize_smooth(photo, (side, side))
+    return resize_smooth(smaller, (size, size))

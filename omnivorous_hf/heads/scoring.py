@@ -1,0 +1,24 @@
+"""Scoring a fitted head on labelled frames of any modality."""
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from ..data.labelled import Labelled
+from .extraction import Extractor, read_samples
+from .fitting import Fitted
+from .values import values_at
+
+
+@torch.no_grad()
+def count_results(fitted: Fitted, extractor: Extractor, examples: Labelled, modality: str) -> np.ndarray:
+    """The task's counts for each frame, at the size of its label. Depth is averaged with the mirror image's."""
+    task, mirrored = fitted.task, fitted.task.name == "depth"
+    samples = read_samples(examples, modality, fitted.processor, fitted.classes, mirrored)
+    counts = []
+    for sample, place in extractor.shelve(fitted.head, tqdm(samples, "Scoring", len(examples.numbers), leave=False)):
+        outputs = fitted.head(extractor.features([place])).cpu()
+        coarse = (outputs[0] + outputs[1].flip(-1)) / 2 if mirrored else outputs[0]
+        values = values_at(task.name, coarse, sample.label.shape[1:])
+        counts.append(task.counts(values, sample.label, fitted.config.num_labels))
+    return np.stack(counts)

@@ -1,0 +1,78 @@
+"""The table of tasks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from ..model.errors import InputError
+from . import losses, metrics, modeling_head
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    label_modality: str | None  # None where a label is one class for the whole picture
+    heads: tuple[str, ...]
+    model_class: type
+    loss: Callable[[Tensor, Tensor], Tensor]
+    counts: Callable[[Tensor, Tensor, int], np.ndarray]
+    figures: Callable[[np.ndarray], dict[str, float]]
+    pipeline: str | None
+
+
+_DENSE = ("linear", "dpt")
+TASKS = {
+    task.name: task
+    for task in (
+        Task(
+            "depth",
+            "depth",
+            _DENSE,
+            modeling_head.OmnivorousForDepthEstimation,
+            losses.depth_loss,
+            metrics.depth_counts,
+            metrics.depth_figures,
+            "depth-estimation",
+        ),
+        Task(
+            "segmentation",
+            "seg",
+            _DENSE,
+            modeling_head.OmnivorousForSemanticSegmentation,
+            losses.class_loss,
+            metrics.class_counts,
+            metrics.segmentation_figures,
+            "image-segmentation",
+        ),
+        Task(
+            "normals",
+            "normals",
+            _DENSE,
+            modeling_head.OmnivorousForNormalEstimation,
+            losses.normals_loss,
+            metrics.normals_counts,
+            metrics.normals_figures,
+            None,
+        ),
+        Task(
+            "classification",
+            None,
+            ("linear", "knn"),
+            modeling_head.OmnivorousForImageClassification,
+            losses.class_loss,
+            metrics.class_counts,
+            metrics.classification_figures,
+            "image-classification",
+        ),
+    )
+}
+
+
+def get_task(name: str, head: str = "linear") -> Task:
+    if name not in TASKS:
+        raise InputError(f"unknown task {name!r}. Choose from {', '.join(TASKS)}.")
+    if head not in TASKS[name].heads:
+        raise InputError(f"{name} has no {head} head. Choose from {', '.join(TASKS[name].heads)}.")
+    return TASKS[name]

@@ -1,0 +1,97 @@
+"""8-bit layers for an export: with ranges fixed from the user's frames, which runtimes fuse best."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..model.int8 import balance, watching_inputs
+from ..model.modeling_omnivorous import OmnivorousDinov2Model
+from ..model.precision import first_block, relative_error, retreat
+
+WEIGHT_LEVELS = 63  # CPUs without VNNI add products up in 16 bits, which 8-bit weights would overflow
+LEAST_COSINE = 0.993
+FRAMES_AT_ONCE, FRAMES_TRIED = 4, 8
+
+
+class StaticInt8Linear(nn.Module):
+    """Computes what the integers would give, and exports as QuantizeLinear and DequantizeLinear."""
+
+    def __init__(self, layer: nn.Linear, seen: "Seen", siblings: list[nn.Linear]) -> None:
+        super().__init__()
+        reach = torch.maximum(seen.high - seen.mean, seen.mean - seen.low)
+        gain, shift, weight, step, bias = balance(siblings, seen.mean, reach, WEIGHT_LEVELS)[siblings.index(layer)]
+        low, high = (seen.low * gain + shift).min().item(), (seen.high * gain + shift).max().item()
+        scale = max(high - low, 1e-12) / 255
+        # The weights take the scale and the zero, so that one multiply and add brings the inputs to 0-255.
+        self.gain, self.shift = nn.Buffer(gain / scale), nn.Buffer((shift - low) / scale)
+        self.weight, self.step = nn.Buffer(weight.T.contiguous()), nn.Buffer(step * scale)
+        self.bias = nn.Buffer(bias + low * step * weight.float().sum(1))
+        self.one, self.zero = nn.Buffer(torch.tensor(1.0)), nn.Buffer(torch.tensor(0, dtype=torch.uint8))
+        self.zeros = nn.Buffer(torch.zeros(len(step), dtype=torch.int8))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        levels = inputs * self.gain + self.shift
+        if not torch.onnx.is_in_onnx_export():
+            return levels.round().clamp(0, 255) @ (self.weight * self.step) + self.bias
+        node = torch.onnx.ops.symbolic
+        levels = node("QuantizeLinear", (levels, self.one, self.zero), dtype=torch.uint8, shape=inputs.shape)
+        levels = node("DequantizeLinear", (levels, self.one, self.zero), dtype=torch.float32, shape=inputs.shape)
+        weight = node(
+            "DequantizeLinear",
+            (self.weight, self.step, self.zeros),
+            {"axis": 1},
+            dtype=torch.float32,
+            shape=self.weight.shape,
+        )
+        return levels @ weight + self.bias
+
+
+class Seen:
+    """A layer's inputs, per channel."""
+
+    def __init__(self, width: int) -> None:
+        self.low, self.high = torch.full((width,), torch.inf), torch.full((width,), -torch.inf)
+        self.total, self.count = torch.zeros(width), 0
+
+    def add(self, inputs: Tensor) -> None:
+        tokens = inputs.flatten(0, -2)
+        self.low, self.high = self.low.minimum(tokens.amin(0)), self.high.maximum(tokens.amax(0))
+        self.total, self.count = self.total + tokens.sum(0), self.count + len(tokens)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total / self.count
+
+
+@torch.no_grad()
+def quantize(model: OmnivorousDinov2Model, pixels: Tensor) -> float:
+    """Replace the linear layers that can bear it, and give their share."""
+    names = {layer: name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
+    seen = {layer: Seen(layer.in_features) for layer in names}
+    with watching_inputs(list(names), lambda layer, inputs: seen[layer].add(inputs)):
+        for batch in pixels.split(FRAMES_AT_ONCE):
+            model.tokens(batch)
+    # Query, key and value read the same tokens, which are then rounded once.
+    fast = {
+        layer: StaticInt8Linear(layer, own, [other for other in names if torch.equal(seen[other].total, own.total)])
+        for layer, own in seen.items()
+    }
+    errors: dict[nn.Linear, float] = {}
+
+    def measure(layer: nn.Linear, inputs: Tensor) -> None:
+        errors[layer] = relative_error(fast[layer](inputs[:, ::8]), layer.forward(inputs[:, ::8]))
+
+    tried = pixels[:: max(1, len(pixels) // FRAMES_TRIED) | 1]  # an odd stride meets both of two modalities
+    with watching_inputs(list(names), measure):
+        exact = model.tokens(tried)
+
+    errors |= dict.fromkeys(first_block(names), torch.inf)
+
+    def is_faithful(converted: list[nn.Linear]) -> bool:
+        for layer, name in names.items():
+            model.set_submodule(name, fast[layer] if layer in converted else layer)
+        cosines = F.cosine_similarity(model.tokens(tried), exact, dim=-1)
+        return min(cosines[:, 0].mean().item(), cosines.mean(1).min().item()) >= LEAST_COSINE
+
+    retreat(errors, is_faithful)
+    return sum(isinstance(module, StaticInt8Linear) for module in model.modules()) / len(names)

@@ -1,0 +1,1 @@
+"""Embedding files, and finding them again from another modality."""

@@ -1,0 +1,69 @@
+"""Linear layers in 8-bit integers, for x86 CPUs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Balanced(NamedTuple):
+    """A linear layer on `inputs * gain + shift`, with integer weights.
+
+    DINOv2 has a few very large channels. Centring the inputs and moving half of each channel's range into the
+    weights (SmoothQuant: Xiao et al., 2023) keeps those from taking all the levels.
+    """
+
+    gain: Tensor
+    shift: Tensor
+    weight: Tensor  # int8 (outputs, inputs)
+    step: Tensor  # of the weights, per output
+    bias: Tensor
+
+
+def balance(layers: list[nn.Linear], mean: Tensor, spread: Tensor, weight_levels: int) -> list[Balanced]:
+    """For layers that read the same inputs, of this mean and spread per channel."""
+    weights = torch.cat([layer.weight for layer in layers])
+    gain = ((weights.square().mean(0).sqrt() + 1e-6) / (spread + 0.1 * spread.mean() + 1e-6)).sqrt()
+    balanced = []
+    for layer in layers:
+        weight = layer.weight / gain
+        step = weight.abs().amax(1).clamp(min=1e-12) / weight_levels
+        bias = nn.functional.linear(mean, layer.weight, layer.bias)
+        balanced.append(Balanced(gain, -mean * gain, (weight / step[:, None]).round().to(torch.int8), step, bias))
+    return balanced
+
+
+@contextmanager
+def watching_inputs(layers: list[nn.Linear], watch: Callable[[nn.Linear, Tensor], None]) -> Iterator[None]:
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(lambda layer, inputs: watch(layer, inputs[0])))
+        yield
+
+
+class Int8Linear(nn.Module):
+    """Each token gets a range of its own, so no input is clipped, and none depends on the rest of its batch."""
+
+    def __init__(self, layer: nn.Linear, inputs: Tensor) -> None:
+        super().__init__()
+        tokens = inputs.flatten(0, -2)
+        [self.balanced] = balance([layer], tokens.mean(0), tokens.std(0), 127)
+        weight, step = self.balanced.weight, self.balanced.step
+        self.packed = torch.ops.onednn.qlinear_prepack(weight, None)
+        self.offsets = torch.stack([weight.float().sum(1) * step, self.balanced.bias])
+        self.zeros = torch.zeros(len(step), dtype=torch.long)
+        # Without VNNI, products are added up in 16 bits, which 8-bit inputs would overflow.
+        self.levels = 255 if torch.cpu._is_vnni_supported() else 127
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        tokens = torch.addcmul(self.balanced.shift, inputs.flatten(0, -2), self.balanced.gain)
+        low = tokens.amin(1, keepdim=True)
+        step = (tokens.amax(1, keepdim=True) - low).clamp_(min=1e-12) / self.levels
+        levels = tokens.sub_(low - step / 2).div_(step).to(torch.int16).to(torch.uint8)
+        outputs = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 0, self.packed, self.balanced.step, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        outputs.mul_(step).addmm_(torch.cat([low, torch.ones_like(low)], dim=1), self.offsets)
+        return outputs.view(*inputs.shape[:-1], -1)

@@ -1,0 +1,61 @@
+"""A transformers pipeline that takes a modality, keeps 16 bits and runs the fast path."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from transformers import Pipeline
+from transformers.dynamic_module_utils import custom_object_save
+
+from .files import ImageLike
+from .image_processing_omnivorous import OmnivorousImageProcessor
+from .modalities import PHOTO
+from .modeling_omnivorous import POOLINGS, drop_registers, pool
+from .precision import choose_precision, pictures_at_once, speed_up
+
+TASK = "omnivorous-embedding"
+
+
+class OmnivorousPipeline(Pipeline):
+    """Gives one vector, as a list, per image.
+
+    ```python
+    embed = pipeline("omnivorous-embedding", model=checkpoint, trust_remote_code=True)
+    vectors = embed(["0001.png", "0002.png"], modality="depth")
+    ```
+    """
+
+    _load_processor = _load_image_processor = _load_feature_extractor = _load_tokenizer = False
+
+    def __init__(self, *args: Any, precision: str = "auto", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        statistics = getattr(self.model.config, "omnivorous", {}).get("pixel_statistics", {})
+        self.image_processor = OmnivorousImageProcessor(**statistics)
+        self._batch_size = kwargs.get("batch_size") or pictures_at_once(self.device, 256)
+        self.precision, self.fast_copies = precision, dict[str, Any]()
+
+    def _sanitize_parameters(self, pooling: str | None = None, **settings: Any) -> tuple[dict, dict, dict]:
+        return settings, {"pooling": pooling} if pooling else {}, {}
+
+    def preprocess(self, image: ImageLike, modality: str = PHOTO, **settings: Any) -> Any:
+        return self.image_processor([image], modality, return_tensors="pt", **settings).to(self.dtype)
+
+    def _forward(self, inputs: Any, pooling: str = POOLINGS[0]) -> dict[str, Any]:
+        precision = choose_precision(self.precision, self.device, pooling)
+        if precision not in self.fast_copies:  # the caller's model stays as it is
+            fast = self.fast_copies[precision] = copy.deepcopy(self.model)
+            speed_up(fast.encoder, lambda pixels: fast(pixels)[0], precision)
+        tokens = self.fast_copies[precision](**inputs).last_hidden_state
+        first_patch = 1 + getattr(self.model.config, "num_register_tokens", 0)
+        return {"vector": pool(drop_registers(tokens, first_patch), pooling)}
+
+    def postprocess(self, outputs: dict[str, Any]) -> list[float]:
+        return outputs["vector"][0].tolist()
+
+
+def save_pipeline(folder: Path, config: Any) -> None:
+    """Copy the pipeline's code into a checkpoint, and name it in the configuration."""
+    custom_object_save(OmnivorousPipeline, folder)
+    config.custom_pipelines = {
+        TASK: {"impl": f"{Path(__file__).stem}.OmnivorousPipeline", "pt": ["AutoModel"], "type": "image"}
+    }

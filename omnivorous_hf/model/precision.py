@@ -1,0 +1,120 @@
+"""The fast path: a model's blocks in the lowest precision that this device runs well and that keeps the features."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .errors import InputError
+from .filters import blur
+from .int8 import Int8Linear, watching_inputs
+
+PRECISIONS = ("auto", "float32", "bfloat16", "int8")
+# On a CPU, larger activations fall out of the cache and are mapped afresh from the kernel at each layer.
+CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 1280, 32_768
+TRIAL_SIZE = 140
+NARROWEST = 256  # a narrower layer gains nothing
+LEAST_COSINE = 0.997
+RETREATS = (0, 1 / 12, 1 / 6, 1 / 3, 1 / 2, 3 / 4, 1)  # shares of the layers that stay in float32
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Only in hardware: emulated bfloat16 is many times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def has_int8(device: torch.device) -> bool:
+    return device.type == "cpu" and torch.cpu._is_avx2_supported() and torch.backends.mkldnn.is_available()
+
+
+def pictures_at_once(device: torch.device, patches: int) -> int:
+    return max(1, (CPU_TOKENS_AT_ONCE if device.type == "cpu" else GPU_TOKENS_AT_ONCE) // patches)
+
+
+def choose_precision(precision: str, device: torch.device, pooling: str = "patch_mean") -> str:
+    if precision not in PRECISIONS:
+        raise InputError(f"unknown precision {precision!r}. Choose from {', '.join(PRECISIONS)}.")
+    if precision == "int8" and not has_int8(device):
+        raise InputError("int8 needs an x86 CPU with AVX2. Choose auto, or export the model.")
+    if precision != "auto":
+        return precision
+    # Rounding averages out over the patches. CLS alone needs the eighth bit that VNNI allows.
+    int8 = has_int8(device) and (pooling != "cls" or torch.cpu._is_vnni_supported())
+    return "bfloat16" if has_bfloat16(device) else "int8" if int8 else "float32"
+
+
+class Bfloat16Linear(nn.Module):
+    """Like autocast, with the weights converted once. The sums between the blocks stay in float32."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weight = layer.weight.detach().bfloat16()
+        self.bias = None if layer.bias is None else layer.bias.detach().bfloat16()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return F.linear(inputs.bfloat16(), self.weight, self.bias)
+
+
+@torch.no_grad()
+def speed_up(blocks: nn.Module, run: Callable[[Tensor], Tensor], precision: str = "auto") -> None:
+    """Replace the linear layers in `blocks`, for inference only. `run` takes pixels through them to tokens."""
+    device = next(blocks.parameters()).device
+    precision = choose_precision(precision, device)
+    names = {layer: name for name, layer in blocks.named_modules() if isinstance(layer, nn.Linear)}
+    layers = [layer for layer in names if layer.in_features >= NARROWEST]
+    if precision == "bfloat16" and len(layers) == len(names):
+        for layer in layers:
+            blocks.set_submodule(names[layer], Bfloat16Linear(layer))
+    if precision != "int8" or not layers:
+        return
+
+    layers = [layer for layer in layers if layer not in first_block(names)]
+    fast, errors = {}, {}
+
+    def convert(layer: nn.Linear, inputs: Tensor) -> None:
+        fast[layer] = Int8Linear(layer, inputs)
+        errors[layer] = relative_error(fast[layer](inputs[:, ::4]), layer.forward(inputs[:, ::4]))
+
+    pixels = trial_pictures().to(next(blocks.parameters()))
+    with watching_inputs(layers, convert):
+        exact = run(pixels)
+
+    def is_faithful(converted: list[nn.Linear]) -> bool:
+        for layer in layers:
+            blocks.set_submodule(names[layer], fast[layer] if layer in converted else layer)
+        return F.cosine_similarity(run(pixels), exact, dim=-1).mean().item() >= LEAST_COSINE
+
+    retreat(errors, is_faithful)
+
+
+def first_block(names: dict[nn.Linear, str]) -> set[nn.Linear]:
+    """Its layers. A flat map is little but position there, and rounding would swamp the rest."""
+    block = next(iter(names.values())).partition("attention")[0]
+    return {layer for layer, name in names.items() if name.startswith(block)}
+
+
+def relative_error(rough: Tensor, exact: Tensor) -> float:
+    return ((rough - exact).square().sum(-1) / exact.square().sum(-1).clamp(min=1e-12)).mean().item()
+
+
+def retreat(errors: dict[nn.Linear, float], is_faithful: Callable[[list[nn.Linear]], bool]) -> None:
+    """Try all the layers in low precision, then fewer and fewer of those that suffer most."""
+    worst_first = sorted(errors, key=errors.__getitem__, reverse=True)
+    for share in RETREATS:
+        if is_faithful(worst_first[math.ceil(share * len(worst_first)) :]):
+            return
+
+
+def trial_pictures() -> Tensor:
+    """Standardised pixels: overlapping discs of all sizes, which have the statistics of a photo; and a faint copy."""
+    generator = torch.Generator().manual_seed(0)
+    discs, axis = torch.zeros(3, TRIAL_SIZE, TRIAL_SIZE), torch.linspace(0, 1, TRIAL_SIZE)
+    for number, disc in enumerate(torch.rand(100, 6, generator=generator), 1):
+        inside = (axis[:, None] - disc[0]) ** 2 + (axis - disc[1]) ** 2 < number**-1.3
+        discs = torch.where(inside, (3 * disc[2] + disc[3:] - 2)[:, None, None], discs)
+    noise = torch.randn(discs.shape, generator=generator)
+    return torch.stack([discs + 0.05 * noise, 0.3 * blur(discs.mean(0, keepdim=True), 0.004) + 15 * blur(noise, 0.15)])

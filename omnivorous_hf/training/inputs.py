@@ -1,0 +1,48 @@
+"""What a run is given, in the forms that its record and its state keep."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh128_hexdigest
+
+from ..data.scenes import Scenes
+from ..data.sources import Data, as_sources, load_scenes
+from ..model.errors import InputError
+from ..weights import weights_digest
+
+logger = logging.getLogger(__name__)
+
+
+def load_sources(data: Data) -> list[Scenes]:
+    sources = [load_scenes(source) for source in as_sources(data)]
+    if len(sources) == 1 and sources[0].count == 1:
+        raise InputError(f"{sources[0].name} has one scene, and training needs others to tell it from. Add scenes.")
+    return sources
+
+
+def announce(sources: list[Scenes]) -> None:
+    for scenes in sources:
+        logger.info("%s: %s scenes of %s", scenes.name, scenes.count or "streamed", ", ".join(scenes.modalities))
+        if lone := scenes.unpaired:
+            logger.warning("Left out %d frame(s) with no partner, such as %s", len(lone), lone[0].path)
+
+
+def digests(sources: list[Scenes], model: str, teacher: str | None) -> dict[str, Any]:
+    """Enough to tell one run's inputs from another's, and no path."""
+    data = [
+        (
+            str(Path(s.name).resolve()) if os.path.exists(s.name) else s.name,
+            s.count,
+            s.modalities,
+            s.weight,
+            s.encodings,
+        )
+        for s in sources
+    ]
+    return {
+        "data_digest": xxh128_hexdigest(ascii(data).encode()),
+        "model_digest": weights_digest(model),
+        "teacher_digest": teacher and weights_digest(teacher),
+    }

@@ -1,0 +1,52 @@
+"""A run's figures, to a JSONL file and to Accelerate's trackers."""
+
+import json
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from accelerate import Accelerator
+
+from ..model.errors import InputError
+from ..outputs import replacing
+
+LOG, TRACKER_FOLDER = "training-log.jsonl", "trackers"
+TRACKERS = ("tensorboard", "wandb", "trackio")
+
+
+def check_trackers(names: Sequence[str]) -> None:
+    """Accelerate passes over a tracker that is not installed, in silence."""
+    for name in names:
+        if name not in TRACKERS:
+            raise InputError(f"unknown tracker {name!r}. Choose from {', '.join(TRACKERS)}.")
+        if find_spec(name) is None:
+            raise InputError(f"the tracker {name} is not installed: pip install {name}")
+
+
+class Journal:
+    def __init__(self, folder: Path, accelerator: Accelerator, settings: dict[str, Any], first_step: int) -> None:
+        self.path, self.accelerator, self.first_step, self.is_open = folder / LOG, accelerator, first_step, False
+        plain = {key: value if isinstance(value, int | float) else json.dumps(value) for key, value in settings.items()}
+        accelerator.init_trackers("omnivorous", plain)
+
+    def write(self, entries: list[dict[str, float]]) -> None:
+        if not self.accelerator.is_main_process:
+            return
+        if not self.is_open:
+            self._drop_steps_to_be_repeated()
+        with self.path.open("a", encoding="utf-8") as file:
+            file.writelines(json.dumps(entry) + "\n" for entry in entries)
+        for entry in entries:
+            self.accelerator.log({key: value for key, value in entry.items() if key != "step"}, int(entry["step"]))
+
+    def close(self) -> None:
+        for tracker in self.accelerator.trackers:
+            tracker.finish()
+
+    def _drop_steps_to_be_repeated(self) -> None:
+        lines = self.path.read_text(encoding="utf-8").splitlines(True) if self.first_step and self.path.exists() else []
+        with replacing(self.path) as file:
+            whole = (line for line in lines if line.endswith("}\n"))
+            file.write_text("".join(line for line in whole if json.loads(line)["step"] <= self.first_step), "utf-8")
+        self.is_open = True

@@ -1,0 +1,117 @@
+"""A chunk of scenes through trunk, teacher and adapter, down to the little that the losses read."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ..devices import autocast
+from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher, drop_registers
+from ..model.precision import CPU_TOKENS_AT_ONCE
+from .batches import Chunk
+from .colours import recolour
+from .objective import View, anchor_losses, matched_patches
+from .pruning import only_tokens
+from .recipe import Recipe
+
+KEPT_VECTORS_PER_BLOCK = 20  # of the model's width, per token, for the backward pass
+
+
+class Summary(NamedTuple):
+    pooled: Tensor  # (scenes, slots, 2, width)
+    matched: Tensor  # (scenes, pairs of slots, 2, patches, width)
+    anchor: Tensor  # a loss per picture
+    teacher_cls: Tensor  # (scenes, width), of the first view
+
+
+class Passes:
+    def __init__(self, model: OmnivorousDinov2Model, teacher: Teacher, recipe: Recipe) -> None:
+        self.model, self.teacher, self.recipe, self.device = model, teacher, recipe, model.device
+        self.run_trunk: Callable[..., Tensor] = model.trunk
+        self.run_adapter: Callable[..., Tensor] = model.adapter
+        self.run_teacher: Callable[..., Tensor] = teacher
+        self.processor = model.processor
+
+    def compile(self) -> None:
+        self.run_trunk, self.run_adapter, self.run_teacher = map(
+            torch.compile, (self.run_trunk, self.run_adapter, self.run_teacher)
+        )
+
+    def count_patches(self, size: int) -> int:
+        return (size // self.model.config.patch_size) ** 2
+
+    def bytes_per_view(self, size: int) -> int:
+        """Of the activations that the backward pass needs."""
+        blocks = len(self.model.adapter) - 1
+        return 4 * KEPT_VECTORS_PER_BLOCK * self.model.config.hidden_size * blocks * self.count_patches(size)
+
+    @torch.no_grad()
+    def seconds_per_scene(self, size: int, views: int) -> float:
+        """An estimate, from a timed forward pass and the number of such passes that a step is worth."""
+        pixels = torch.zeros(4 if self.device.type == "cpu" else 64, 3, size, size, device=self.device)
+        for _ in range(2):  # the first pass warms up
+            start = time.perf_counter()
+            with autocast(self.device):
+                self.run_adapter(self.run_trunk(pixels)).sum().item()
+        forward = (time.perf_counter() - start) / len(pixels)
+        upper = 1 - self.model.frozen_blocks / self.model.config.num_hidden_layers
+        backward = 2 if self.recipe.trained_layers == "all" and not self.recipe.lora_rank else 1.4
+        taught = views if self.recipe.map_target == "itself" else 1
+        return forward * (views + upper * (backward * views + taught))
+
+    def summarise(self, chunk: Chunk, patches: Tensor, keep_activations: bool) -> Summary:
+        """Without `keep_activations`, the adapter runs again in the backward pass, on the cached gradient."""
+        recipe, (slots, scenes) = self.recipe, chunk.pictures.shape[:2]
+        # Only the views that are there get computed. The others borrow a neighbour's tokens, and no loss reads them.
+        present = [notes.present[slot] for slot in range(slots) for notes in chunk.notes]
+        present[0] = True
+        rows = torch.tensor([row for row, there in enumerate(present) if there]).to(self.device, non_blocking=True)
+        spread = (torch.tensor(list(accumulate(map(int, present)))) - 1).to(self.device, non_blocking=True)
+        windows, extra = chunk.noted("windows").unbind(1), len(chunk.distorted)
+        unmoved = windows[0][:1].expand(extra, -1)
+
+        def views(tokens: Tensor, first_patch: int, count: int) -> list[View]:
+            """The distorted copies, then each slot."""
+            tokens = drop_registers(tokens, first_patch).float()
+            filled = tokens.index_select(0, extra + spread[: count * scenes])
+            return [View(tokens[:extra], unmoved), *map(View, filled.split(scenes), windows)]
+
+        pixels = self.processor.standardize(torch.cat([chunk.distorted, recolour(chunk, recipe).flatten(0, 1)[rows]]))
+        taught_slots = slots if recipe.map_target == "itself" else 1
+        taught, count = extra + sum(present[: taught_slots * scenes]), self.count_patches(pixels.shape[-1])
+        with torch.no_grad():
+            hidden = self._run(self.run_trunk, count, pixels)
+            with self._pruned(self.teacher.top, self.teacher.first_patch, patches, count):
+                teacher_tokens = self._run(self.run_teacher, count, pixels[:taught], hidden[:taught])
+            extra_target, *targets = views(teacher_tokens, self.teacher.first_patch, taught_slots)
+
+        def adapt(hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            with self._pruned(self.model.adapter, self.model.first_patch, patches, count):
+                copies, *student = views(self._run(self.run_adapter, count, hidden), self.model.first_patch, slots)
+            anchor = anchor_losses(student, targets * (slots // taught_slots), patches, recipe) * chunk.noted("present")
+            anchor = torch.cat([anchor.flatten(), anchor_losses([copies], [extra_target], patches, recipe).flatten()])
+            return torch.stack([view.pooled() for view in student], dim=1), matched_patches(student, patches), anchor
+
+        pooled, matched, anchor = adapt(hidden) if keep_activations else checkpoint(adapt, hidden, use_reentrant=False)
+        return Summary(pooled, matched, anchor, targets[0].pooled()[:, 0])
+
+    def _pruned(self, top: nn.Sequential, first: int, patches: Tensor, count: int) -> AbstractContextManager[None]:
+        """Where the losses read only CLS and the sampled patches, the last MLP skips the rest.
+
+        Not on a GPU, where hooks that come and go would undo compilation.
+        """
+        if self.recipe.mean_weight or self.recipe.smallest_window < 1 or self.device.type != "cpu" or len(top) < 2:
+            return nullcontext()
+        kept = torch.cat([patches.new_zeros(1), first + patches])
+        return only_tokens(top[-2].get_submodule("mlp"), kept, first + count)
+
+    def _run(self, part: Callable[..., Tensor], tokens: int, *inputs: Tensor) -> Tensor:
+        pieces = math.ceil(len(inputs[0]) * tokens / CPU_TOKENS_AT_ONCE) if self.device.type == "cpu" else 1
+        with autocast(self.device):
+            return torch.cat([part(*piece) for piece in zip(*(x.chunk(pieces) for x in inputs), strict=True)])

@@ -1,0 +1,17 @@
+"""What tells the weights of a model, on disk or loaded from the Hub, from any others."""
+
+import hashlib
+from os import PathLike
+from pathlib import Path
+
+from transformers.utils import cached_file
+from xxhash import xxh128
+
+
+def weights_digest(name: str | PathLike, revision: str | None = None) -> str:
+    """Of the stored files, because loaded weights are named and split differently by each release of transformers."""
+    digest, config = xxh128(), cached_file(name, "config.json", revision=revision, local_files_only=True)
+    for path in sorted(Path(config).parent.glob("model*.safetensors")):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type, return-value]
+    return digest.hexdigest()

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+from conftest import REAL_MODEL, TINY, save_view, stock_tokens
+from torch.nn import functional as F
+from transformers import AutoModel, Dinov2WithRegistersConfig
+
+from omnivorous_hf import Encoder, InputError, OmnivorousImageProcessor, export
+from omnivorous_hf.hub.runtimes import FILE_NAMES, open_export
+from omnivorous_hf.model.int8 import Int8Linear
+from omnivorous_hf.model.precision import has_int8
+
+needs_int8 = pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="not an x86 CPU")
+
+
+@needs_int8
+@pytest.mark.parametrize("seed", range(3))
+@torch.no_grad()
+def test_an_int8_layer_bears_large_channels_and_tokens(seed):
+    torch.manual_seed(seed)
+    layer, inputs = torch.nn.Linear(256, 64), torch.randn(2, 50, 256)
+    inputs[..., 7] += 300
+    fast = Int8Linear(layer, inputs[:1])
+    inputs[1, 3] *= 1000
+    assert ((fast(inputs) - layer(inputs)).norm(dim=2) / layer(inputs).norm(dim=2)).max() < 0.05
+    torch.testing.assert_close(fast(inputs)[1, :3], fast(inputs[1:, :3])[0])
+
+
+@pytest.mark.parametrize("precision", [pytest.param("int8", marks=needs_int8), "bfloat16"])
+def test_a_low_precision_keeps_a_real_models_features(tmp_path, precision):
+    size = 224 if precision == "int8" else 56  # bfloat16 may be emulated, and slow
+    fast, exact = (Encoder(REAL_MODEL, precision=choice, size=size) for choice in (precision, "float32"))
+    assert sum(isinstance(module, torch.nn.Linear) for module in fast.model.modules()) <= 18
+    for modality in ("rgb", "depth"):
+        files = [save_view(tmp_path / f"{modality}.png", modality, 0, size=224)]
+        assert 0.995 < (fast(files, modality) * exact(files, modality)).sum() < 1 - 1e-6
+
+
+@pytest.mark.parametrize(("format", "int8"), [("onnx", False), ("onnx", True), ("openvino", True)])
+def test_an_export_gives_the_models_outputs_for_any_batch(frames, tmp_path, format, int8):
+    AutoModel.from_config(Dinov2WithRegistersConfig(**TINY, patch_size=14)).save_pretrained(tmp_path / "model")
+    record = export(tmp_path / "model", tmp_path / "out", format, int8=int8, data=frames)
+    assert record["int8_share"] == int8
+    run = open_export(tmp_path / "out" / FILE_NAMES[format])
+    for count in (1, 5):
+        files = sorted((frames / "test/depth").iterdir())[:count]
+        tokens = stock_tokens(tmp_path / "model", files, "depth")
+        found = run(OmnivorousImageProcessor()(files, "depth", return_tensors="np").pixel_values)
+        for ours, theirs in zip(found, (tokens, tokens[:, 0], tokens[:, 5:].mean(1)), strict=True):
+            assert F.cosine_similarity(torch.from_numpy(ours), theirs, dim=-1).min() > (0.99 if int8 else 0.9999)
+    assert not [path for path in (tmp_path / "out").glob("model*") if b"site-packages" in path.read_bytes()]
+
+
+def test_an_export_that_fails_its_check_is_not_written(tiny_model, frames, tmp_path, monkeypatch):
+    monkeypatch.setattr("omnivorous_hf.hub.export._write_onnx", lambda *_: None)
+    monkeypatch.setattr("omnivorous_hf.hub.export.open_export", lambda _: lambda _: [np.ones(32, np.float32)] * 3)
+    with pytest.raises(InputError, match="was not written"):
+        export(tiny_model, tmp_path / "out", data=frames / "test/depth", modality="depth")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,93 @@
+import json
+import shutil
+import signal
+
+import pytest
+import torch
+from conftest import save_view, stock_tokens, write_scenes
+from safetensors.torch import load_file
+from torch.nn import functional as F
+
+from omnivorous_hf import Encoder, Index, InputError, embed, evaluate, search
+from omnivorous_hf.indexing.pending import Pending
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return write_scenes(tmp_path / "data", 12, ["rgb"]) / "rgb"
+
+
+def test_rows_are_the_models_and_search_ranks_as_evaluate_does(omnivorous, checkpoint, frames, tmp_path):
+    index, depths = tmp_path / "index.safetensors", sorted((frames / "test/depth").iterdir())
+    assert omnivorous("embed", checkpoint, frames / "test", "--modality", "depth", "--output", index)[0] == 0
+    expected = F.normalize(stock_tokens(checkpoint, depths, "depth")[:, 1:].mean(1))
+    torch.testing.assert_close(load_file(index)["embeddings"], expected)
+    ranks = []
+    for depth in depths:
+        found = json.loads(omnivorous("search", index, frames / "test/rgb" / depth.name, "--json")[1])
+        assert found == sorted(found, key=lambda match: -match["score"])
+        ranks.append(1 + [match["path"] for match in found].index(str(depth)))
+    pair = evaluate(checkpoint, frames)["student"]["patch_mean"]["pairs"]["rgb->depth"]
+    assert pair["map"] == pytest.approx(100 * sum(1 / rank for rank in ranks) / 6)
+
+
+def test_only_new_and_changed_files_are_embedded(omnivorous, checkpoint, photos, tmp_path):
+    command = ("embed", checkpoint, photos, "--output", tmp_path / "index")
+    assert "12 files; 12 were" in omnivorous(*command)[1]
+    assert "12 files; 0 were" in omnivorous(*command)[1]
+    new = [save_view(photos / name, "rgb", seed) for seed, name in ((50, "0003.png"), (51, "é \n.png"))]
+    assert "13 files; 2 were" in omnivorous(*command)[1]
+    for path in new:
+        assert search(tmp_path / "index", path)[0][:2] == (str(path), pytest.approx(1, abs=1e-5))
+
+
+def test_an_index_refuses_another_model_and_finds_a_moved_one(checkpoint, tiny_model, photos, tmp_path):
+    model, index, query = shutil.copytree(checkpoint, tmp_path / "model"), tmp_path / "index", photos / "0001.png"
+    embed(model, photos, index)
+    stored = index.read_bytes()
+    with pytest.raises(InputError, match="other weights"):
+        embed(tiny_model, photos, index)
+    with pytest.raises(InputError, match="pooling patch_mean"):
+        embed(model, photos, index, pooling="cls")
+    shutil.copy(tiny_model / "model.safetensors", model)
+    with pytest.raises(InputError, match="other weights"):
+        search(index, query)
+    assert search(index, query, model=checkpoint)[0].path == str(query)
+    assert index.read_bytes() == stored
+    with pytest.raises(InputError, match="is not an index"):
+        embed(checkpoint, photos, model / "model.safetensors")
+
+
+def test_an_unreadable_file_loses_no_row_and_shows_in_the_status(omnivorous, checkpoint, photos, tmp_path):
+    (photos / "0005.png").write_text("?")
+    status, text = omnivorous("embed", checkpoint, photos, "--output", tmp_path / "index")
+    assert (status, "0005.png: not an image" in text.splitlines()[-1]) == (1, True)
+    assert len(Index.load(tmp_path / "index").rows) == 11
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_an_interruption_loses_no_finished_row(omnivorous, checkpoint, photos, tmp_path, monkeypatch, killed):
+    add, command = Pending.add, ("embed", checkpoint, photos, "--output", tmp_path / "index")
+
+    def add_then_stop(pending, *batch):
+        add(pending, *batch)
+        if killed:
+            pending.file.write(b'["half a ro')
+            raise OSError("nothing more is done")
+        signal.raise_signal(signal.SIGTERM)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Pending, "add", add_then_stop)
+        assert omnivorous(*command)[0] == (1 if killed else 143)
+    stream, given = Encoder.stream, []
+    monkeypatch.setattr(Encoder, "stream", lambda self, files, *rest: given.append(files) or stream(self, files, *rest))
+    assert omnivorous(*command)[0] == 0
+    assert len(given[0]) == 7
+    torch.testing.assert_close(Index.load(tmp_path / "index").embeddings, Encoder(checkpoint)(sorted(photos.iterdir())))
+
+
+def test_a_map_is_not_taken_for_a_photo_unasked(checkpoint, frames, tmp_path):
+    with pytest.raises(InputError, match="--modality depth"):
+        embed(checkpoint, frames / "test/depth", tmp_path / "index")
+    with pytest.raises(InputError, match="holds no thermal"):
+        embed(checkpoint, frames / "test", tmp_path / "index", "thermal")
