@@ -21,6 +21,9 @@ CHANGES = {
     "no loss on the patch mean": {"mean_weight": 0},
     "one window for all views": {"smallest_window": 1},
     "the paper's photo anchor": {"photo_anchor_weight": 10, "photo_cls_emphasis": 1},
+    "no zoom": {"smallest_crop": 1},
+    "no colour changes": dict.fromkeys(("brightness", "saturation", "hue", "contrast", "map_gamma"), 0),
+    "no distorted photos": {"distort_every": None},
     "LoRA of rank 16": {"lora_rank": 16},
 }
 

@@ -29,9 +29,9 @@ def train_once(output: Path, *options: object) -> dict:
     return json.loads((output / "training.json").read_text())
 
 
-def shifted_pictures(scenes: Scenes) -> dict[str, Tensor]:
+def shifted_pictures(scenes: Scenes, size: int = 224, limit: int = sys.maxsize) -> dict[str, Tensor]:
     """By modality, for the scenes that have every view."""
-    drawn = pictures_of(scenes, sys.maxsize, 224, torch.device("cpu"), shifted=True)
+    drawn = pictures_of(scenes, limit, size, torch.device("cpu"), shifted=True)
     whole = (scene for scene in drawn if not isinstance(scene, str) and list(scene) == scenes.modalities)
     views = torch.stack([torch.stack(list(scene.values())) for scene in whole], dim=1)
     return dict(zip(scenes.modalities, views, strict=True))
@@ -42,7 +42,7 @@ def encode(checkpoint: str | Path, pictures: Tensor) -> Tensor:
     """(pictures, 2, width): the patch mean and CLS."""
     model = load_model(checkpoint).to("cuda" if torch.cuda.is_available() else "cpu")
     pixels = OmnivorousImageProcessor().standardize(pictures)
-    tokens = (model.drop_registers(model(piece.to(model.device))[0]).cpu() for piece in pixels.split(8))
+    tokens = (model.tokens(piece.to(model.device)).cpu() for piece in pixels.split(8))
     return torch.cat([torch.stack([piece[:, 1:].mean(1), piece[:, 0]], dim=1) for piece in tokens])
 
 

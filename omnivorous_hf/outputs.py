@@ -53,10 +53,12 @@ class OutputFolder:
             return
         # The mark of a finished result goes first and comes last, so that a mix of old and new never passes for one.
         for name in self.names:
-            _remove(self.path / name)
-        for file in sorted(staging.iterdir(), key=lambda file: file.name == self.names[0]):
-            file.replace(self.path / file.name)
-        staging.rmdir()
+            (self.path / name).unlink(missing_ok=True)
+        written = [file.relative_to(staging) for file in staging.rglob("*") if file.is_file()]
+        for file in sorted(written, key=lambda file: str(file) == self.names[0]):
+            (self.path / file).parent.mkdir(exist_ok=True)
+            (staging / file).replace(self.path / file)
+        shutil.rmtree(staging)
 
     def _nearest_folder(self) -> Path:
         path = self.path.absolute()
@@ -74,7 +76,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to. That file takes the place of `path` once it is on the disk."""
     # A fixed folder, so that what a killed process left there is cleared the next time.
     staging = path.with_name(f".{path.name}.partial")
-    _remove(staging)
+    shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
     try:
         yield staging / path.name
@@ -82,7 +84,7 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         (staging / path.name).replace(path)
     finally:
-        _remove(staging)
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def save_tensors(path: Path, holds: str, version: int, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
@@ -111,10 +113,3 @@ def load_tensors(path: Path, holds: str, version: int) -> tuple[dict[str, Tensor
         raise InputError(
             f"{path} is not {holds}, or is damaged ({error}). Check the path, or make it again."
         ) from error
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from transformers import AutoModel, Dinov2Config, Dinov2Model
 from omnivorous_hf import OmnivorousImageProcessor
 from omnivorous_hf.cli import main
 from omnivorous_hf.data.generated import generate_scene
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 REAL_MODEL = "facebook/dinov2-small"
 SHARED = Path(__file__).resolve().parents[2] / "shared"

@@ -68,7 +68,7 @@ def test_help_loads_no_heavy_library():
 
 
 def test_a_finished_model_is_replaced_only_when_asked(train, tmp_path):
-    touch(tmp_path, "out/notes.txt")
+    touch(tmp_path, "out/widget/notes.txt")
     assert train()[0] == 0
     weights = (tmp_path / "out/model.safetensors").read_bytes()
     status, text = train("--seed", 1)
@@ -77,7 +77,7 @@ def test_a_finished_model_is_replaced_only_when_asked(train, tmp_path):
     assert (tmp_path / "out/model.safetensors").read_bytes() == weights
     assert train("--seed", 1, "--overwrite")[0] == 0
     assert (tmp_path / "out/model.safetensors").read_bytes() != weights
-    assert (tmp_path / "out/notes.txt").exists()
+    assert (tmp_path / "out/widget/notes.txt").exists()
 
 
 def test_a_failed_write_leaves_the_old_result(tmp_path):

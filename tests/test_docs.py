@@ -1,16 +1,21 @@
+import argparse
 import dataclasses
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 from conftest import save_view
 
 from omnivorous_hf import Recipe
+from omnivorous_hf.cli import COMMANDS
 from omnivorous_hf.model.modalities import MODALITIES
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile("```python\n(.*?)```", re.S)
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if EXAMPLE.search(page.read_text())]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [page for page in MANUAL if EXAMPLE.search(page.read_text())]
+COMMAND_LINES = [line for page in MANUAL for line in re.findall("^omnivorous .*", page.read_text(), re.M)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -28,3 +33,17 @@ def test_the_examples_run(page, checkpoint, tiny_model, frames, tmp_path, monkey
 def test_every_recipe_setting_is_documented():
     page = (ROOT / "docs/training.md").read_text()
     assert [field.name for field in dataclasses.fields(Recipe) if f"`{field.name}`" not in page] == []
+
+
+@pytest.mark.parametrize("line", COMMAND_LINES)
+def test_the_commands_of_the_manual_parse(line):
+    _, name, *arguments = shlex.split(line, comments=True)
+    COMMANDS[name].add_arguments(parser := argparse.ArgumentParser(allow_abbrev=False))
+    assert parser.parse_known_args(arguments)[1] == []
+
+
+def test_imports_flow_one_way():
+    order = ["model", "data", "heads", "indexing", "evaluation", "training", "hub", "cli"]
+    for place, folder in enumerate(order):
+        for file in (ROOT / "omnivorous_hf" / folder).glob("*.py"):
+            assert not set(re.findall(r"from \.\.(\w+)", file.read_text())) & set(order[place:]), file

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import REAL_MODEL, TINY, save_view, stock_tokens
+from PIL import ExifTags, Image
 from torch.nn import functional as F
 from transformers import AutoModel, Dinov2WithRegistersConfig
 
@@ -57,3 +58,14 @@ def test_an_export_that_fails_its_check_is_not_written(tiny_model, frames, tmp_p
     with pytest.raises(InputError, match="was not written"):
         export(tiny_model, tmp_path / "out", data=frames / "test/depth", modality="depth")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_large_jpeg_read_small_gives_nearly_the_same_picture_and_its_full_size(tmp_path):
+    exif, processor = Image.Exif(), OmnivorousImageProcessor()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(save_view(tmp_path / "a.png", "rgb", 0, size=224)).resize((2500, 1900)).save(
+        tmp_path / "a.jpg", exif=exif
+    )
+    picture, size = processor.quick_picture(tmp_path / "a.jpg", "rgb", None)
+    assert size == (2500, 1900)
+    assert 0 < (processor.standardize(picture) - processor([tmp_path / "a.jpg"]).pixel_values[0]).abs().mean() < 0.02

@@ -33,6 +33,7 @@ def gradients(data, output, model, recipe, **settings):
         return measures
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("omnivorous_hf.training.batches.STEPS_BEFORE_FORGETTING", 0)
         patch.setattr(Learner, "backward", recording)
         train(data, output, model, recipe, max_steps=3, batch_size=6, lr=1e-20, stages=[{"size": 56}], **settings)
     return torch.stack(found)
@@ -108,7 +109,7 @@ def test_the_lora_adapter_alone_gives_the_merged_model(tiny_model, frames, tmp_p
     torch.testing.assert_close(adapted, merged, atol=1e-4, rtol=0)
     assert (merged - tokens(AutoModel.from_pretrained(tiny_model))).abs().max() > 0.01
     train(frames, tmp_path, tiny_model, max_steps=1, overwrite=True)
-    assert not (tmp_path / "adapter").exists()
+    assert not list((tmp_path / "adapter").iterdir())
 
 
 @pytest.mark.parametrize("recipe", ["fast", "paper"])

@@ -152,3 +152,12 @@ def test_sources_mix_by_weight_and_show_every_scene(frames):
     sources = [load_scenes(Source(frames, weight=2)), load_scenes(stream)]
     draws = list(islice(draw_scenes(sources, seed=0), 36))
     assert sorted(Counter(draw[:2] for draw in draws).values()) == [2] * 6 + [3] * 8
+
+
+def test_colours_change_only_when_a_scene_is_seen_again(frames):
+    recipe = load_recipe()
+    first, again = (
+        ChunkMaker([load_scenes(frames)], recipe)(Plan(0, 28, 0, [Draw(0, 0, 0, seen)])) for seen in (False, True)
+    )
+    torch.testing.assert_close(recolour(first, recipe), first.pictures)
+    assert (recolour(again, recipe) - first.pictures).abs().amax((1, 2, 3, 4)).min() > 1e-3

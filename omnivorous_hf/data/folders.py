@@ -1,39 +1,17 @@
 """Finding scenes in a folder from the usual names."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
 from ..model.errors import InputError
 from ..model.files import PICTURE_SUFFIXES, SUFFIXES
 from ..model.modalities import MODALITIES, PHOTO, find_modality
+from .listing import Listing, suffix_of
 from .names import choose_split, modality_in, split_in, words
 from .pairing import Frame, pair
 from .scenes import LeftOut, Scenes
-
-Listing = list[tuple[tuple[str, ...], str]]  # each file's folders below the root, and its name
-
-
-def list_files(root: Path) -> Listing:
-    """Every file that is not hidden. Links are followed, unless they lead back up."""
-
-    def walk(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[tuple[tuple[str, ...], str]]:
-        if (real := folder.resolve()) in above:
-            return
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if entry.name.startswith(".") or entry.name == "__MACOSX":
-                continue
-            if entry.is_dir():
-                yield from walk(folder / entry.name, (*parts, entry.name), above | {real})
-            else:
-                yield parts, entry.name
-
-    return list(walk(root, (), frozenset()))
-
-
-def suffix_of(name: str) -> str:
-    return os.path.splitext(name)[1].lower()
 
 
 def from_folder(root: Path, files: Listing, purpose: str, wanted: Collection[str]) -> Scenes:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..model.errors import InputError
 from ..model.files import SUFFIXES
 from ..model.modalities import PHOTO, find_modality, get_modality
-from .folders import list_files, suffix_of
+from .listing import list_files, suffix_of
 from .names import modality_in, split_in, words
 
 FrameKey = tuple[str, ...]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..model.errors import InputError
 from ..model.files import SUFFIXES
 from ..model.modalities import get_modality
-from .folders import suffix_of
+from .listing import suffix_of
 from .names import choose_split, split_in, words
 from .pairing import Frame, pair
 from .scenes import Scenes

@@ -12,7 +12,7 @@ from ..model.files import SUFFIXES
 from ..model.modalities import MODALITIES
 from ..text import read_tables, read_text
 from .columns import modality_columns, sequence_column, split_column
-from .folders import suffix_of
+from .listing import suffix_of
 from .names import choose_split, modality_in, split_in, words
 from .pairing import from_paths
 from .scenes import Scenes

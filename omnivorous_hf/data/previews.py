@@ -1,25 +1,18 @@
-"""Scenes and files as the model will see them, drawn while it works on the last ones."""
+"""Scenes as the model will see them, drawn while it works on the last ones."""
 
-from collections.abc import Generator, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..devices import prefetch
-from ..model.encodings import unpacker
 from ..model.errors import InputError
-from ..model.files import ImageLike
-from ..model.image_processing_omnivorous import OmnivorousImageProcessor
-from ..model.modalities import get_modality
-from ..model.reading import channels_first, read_map
 from .scenes import Row, Scenes
-from .skips import Skips, Unreadable
+from .skips import Skips
 from .windows import Window, centre_picture
 
 SHIFTED_WINDOW = (0.75, 0.9)
-FILES_THAT_REPAY_WORKERS, FILES_AHEAD = 16, 8
 
 
 def pictures_of(
@@ -54,38 +47,3 @@ def usable_pictures(
         skips.record(1, {str(number): pictures} if isinstance(pictures, str) else {})
         if not isinstance(pictures, str):
             yield pictures
-
-
-class FilePicture(NamedTuple):
-    number: int
-    picture: Tensor
-    size: tuple[int, int]  # of the file
-
-
-def file_pictures(
-    images: Sequence[ImageLike],
-    modality: str,
-    encoding: str | None,
-    processor: OmnivorousImageProcessor,
-    device: torch.device,
-    unreadable: Unreadable | None = None,
-) -> Generator[FilePicture, None, None]:
-    """Without `unreadable` to note it, a bad file is an error."""
-    modality = get_modality(modality).name
-    unpacker(encoding, modality)
-
-    def draw(number: int) -> FilePicture | str:
-        try:
-            values = channels_first(read_map(images[number], modality, encoding))
-        except InputError as error:
-            return str(error)
-        return FilePicture(number, processor.picture(values, modality), (values.shape[1], values.shape[2]))
-
-    workers = None if len(images) >= FILES_THAT_REPAY_WORKERS else 0
-    for drawn in prefetch(draw, range(len(images)), device, workers, FILES_AHEAD):
-        if not isinstance(drawn, str):
-            yield drawn
-        elif unreadable is None:
-            raise InputError(drawn)
-        else:
-            unreadable.add(drawn)

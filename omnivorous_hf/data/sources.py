@@ -11,9 +11,10 @@ from typing import TypeAlias
 from ..model.encodings import unpacker
 from ..model.errors import InputError
 from ..model.modalities import MODALITIES, get_modality
-from .folders import from_folder, list_files, suffix_of
+from .folders import from_folder
 from .generated import generated_scenes
 from .globs import from_globs, get_layout, parse_assignments
+from .listing import list_files, suffix_of
 from .manifests import MANIFEST_SUFFIXES, from_manifest
 from .scenes import Scenes
 from .skips import TOLERATED_SHARE

@@ -12,7 +12,7 @@ from PIL import Image
 from ..model.files import SUFFIXES
 from ..model.modalities import in_table_order
 from .columns import modality_columns, sequence_column
-from .folders import suffix_of
+from .listing import suffix_of
 from .names import choose_split, split_in, words
 from .scenes import SEQUENCE, LeftOut, Scenes, loading
 

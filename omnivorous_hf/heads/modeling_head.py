@@ -139,6 +139,10 @@ class _WithHead(PreTrainedModel):
         self.head = make_head(config)
         self.post_init()
 
+    def push_to_hub(self, repo_id: str, *, private: bool = True, **kwargs: Any) -> Any:
+        """Private by default. `omnivorous push` also uploads the processor and the card."""
+        return super().push_to_hub(repo_id, private=private, **kwargs)
+
     def _outputs(self, pixel_values: Tensor) -> Tensor:
         return self.head(self.head.features(self.backbone, pixel_values))
 

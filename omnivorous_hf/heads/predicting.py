@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from ..data.file_pictures import file_pictures
 from ..data.frames import find_frames
-from ..data.previews import file_pictures
 from ..data.skips import Unreadable
 from ..devices import best_device, in_batches
 from ..model.errors import InputError

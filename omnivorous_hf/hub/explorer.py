@@ -16,7 +16,6 @@ from ..evaluation.features import paired_tokens, speed_up_both
 from ..evaluation.pictures import pca_pictures
 from ..model.image_processing_omnivorous import PATCH_SIZE
 from ..model.modeling_omnivorous import load_model, pool
-from ..model.reading import channels_first, read_map
 
 View = tuple[str, str, str | None]  # a file, its modality and its encoding
 
@@ -65,7 +64,7 @@ class Explorer:
         speed_up_both(self.model, self.teacher, precision)
 
     def picture(self, file: str, modality: str, encoding: str | None) -> Tensor:
-        return self.model.processor.picture(channels_first(read_map(file, modality, encoding)), modality)
+        return self.model.processor.quick_picture(file, modality, encoding)[0]
 
     @torch.no_grad()
     def compare(self, views: list[View]) -> Comparison:

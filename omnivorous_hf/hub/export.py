@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..data.file_pictures import file_pictures
 from ..data.frames import find_frames
-from ..data.previews import file_pictures, usable_pictures
+from ..data.previews import usable_pictures
 from ..data.sources import Location, Source, as_sources, find_scenes, load_scenes
 from ..model.errors import InputError
 from ..model.image_processing_omnivorous import PATCH_SIZE

@@ -16,16 +16,13 @@ from ..evaluation.figures import headline
 from ..heads.storage import load_head
 from ..model.errors import InputError
 from ..model.image_processing_omnivorous import OmnivorousImageProcessor
-from ..model.modalities import MODALITIES
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, load_model
 from ..text import read_text
 from ..training.card import CARD, Measured, Widget, eval_results
-from ..training.checkpoint import ADAPTER, FILES, save_encoder
+from ..training.checkpoint import ADAPTER_CONFIG, checkpoint_files, save_encoder
 from ..training.showcase import WIDGET, show_encoder, show_head
 from .client import Files, Repository, check_name
 from .space import space_files
-
-ADAPTER_CONFIG = f"{ADAPTER}/adapter_config.json"
 
 
 def push_to_hub(
@@ -51,23 +48,19 @@ def push_to_hub(
         else:
             (folder := Path(scratch) / "model").mkdir()
             save_encoder(folder, model, None, {"modalities": []})
-        uploads = {"model": _checkpoint_files(folder, repository, report, widget_data, Path(scratch))}
+        uploads = {"model": _prepared(folder, repository, report, widget_data, Path(scratch))}
         if space:
             uploads["space"] = space_files(uploads["model"], repository)
         if dry_run:
             listed = [(kind, name) for kind, files in uploads.items() for name in files]
             return "\n".join(f"{kind} {repository}: {name}" for kind, name in listed)
         return "\n".join(
-            Repository(repository, public, token, kind).commit(files, _names()) for kind, files in uploads.items()
+            Repository(repository, public, token, kind).commit(files, checkpoint_files())
+            for kind, files in uploads.items()
         )
 
 
-def _names() -> list[str]:
-    pictures = [f"{WIDGET}/{modality}{suffix}.png" for modality in MODALITIES for suffix in ("", "-output")]
-    return [*FILES, ADAPTER_CONFIG, f"{ADAPTER}/adapter_model.safetensors", *pictures]
-
-
-def _checkpoint_files(
+def _prepared(
     folder: Path, repository: str, report: str | PathLike | None, widget_data: Source | Location, scratch: Path
 ) -> Files:
     for name in ("config.json", "model.safetensors", "preprocessor_config.json", CARD):
@@ -78,7 +71,8 @@ def _checkpoint_files(
     if widget_data is not None:
         card.data.widget = _own_widget(folder, config, widget_data, scratch)
     places = {
-        name: (scratch if widget_data is not None and name.startswith(WIDGET) else folder) / name for name in _names()
+        name: (scratch if widget_data is not None and name.startswith(WIDGET) else folder) / name
+        for name in checkpoint_files()
     }
     files: dict[str, Path | bytes] = {name: path for name, path in places.items() if path.is_file()}
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.previews import file_pictures
+from ..data.file_pictures import file_pictures
 from ..data.skips import Unreadable
 from ..devices import best_device, in_batches
 from ..model.files import ImageLike

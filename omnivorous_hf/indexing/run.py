@@ -91,7 +91,7 @@ def _alone(index: Path) -> Iterator[None]:
         raise InputError(f"{index} is a folder. Name the index file, such as {index / 'index.safetensors'}.")
     lock = index.with_name(f".{index.name}.lock")
     try:
-        with FileLock(lock, timeout=0):
+        with FileLock(lock, timeout=10):  # the workers of a killed run hold it for a few seconds
             yield
     except Timeout:
         raise InputError(f"another `embed` is writing {index}. Wait for it to end.") from None

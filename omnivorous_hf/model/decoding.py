@@ -16,7 +16,9 @@ def decode_photo(stored: Stored) -> np.ndarray:
         values = np.nan_to_num(values.astype(np.float32), posinf=1)
         if values.min() < -0.25:
             raise InputError("a photo with negative values, perhaps normalised already. Give 0-1 or 0-255.")
-    unit = np.clip(values / np.float32(_white_level(values)), 0, 1).astype(np.float32, copy=False)
+    unit = (values / np.float32(_white_level(values))).astype(np.float32, copy=False)
+    if values.dtype != np.uint8:
+        np.clip(unit, 0, 1, out=unit)
     return unit.repeat(3, axis=2) if unit.shape[2] == 1 else unit
 
 

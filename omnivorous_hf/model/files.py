@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -16,6 +17,7 @@ from .errors import InputError, first_line
 
 MAX_PIXELS = 80_000_000
 MAX_CHANNELS = 4
+SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".ppm", ".pgm"}
 SUFFIXES = PICTURE_SUFFIXES | {".tif", ".tiff", ".exr", ".pfm", ".npy", ".npz", ".h5", ".hdf5"}
 
@@ -51,6 +53,23 @@ def load(image: ImageLike, names: tuple[str, ...] = ()) -> Stored:
     except Exception as error:  # each decoder has exceptions of its own for a damaged file
         raise InputError(f"cannot be read ({first_line(error)}). Replace or remove it.") from error
     return stored._replace(values=_channels_last(stored.values))
+
+
+def reduced_jpeg(image: ImageLike, least_side: int) -> tuple[Image.Image, tuple[int, int]] | None:
+    """A large JPEG file decoded at a fraction of its size, which is many times faster, and its upright full size."""
+    if not isinstance(image, str | PathLike | bytes):
+        return None
+    # Whatever is wrong with the file, `load` explains it.
+    with suppress(OSError, ValueError, Image.DecompressionBombError):
+        with Image.open(io.BytesIO(image) if isinstance(image, bytes) else image, formats=["JPEG"]) as jpeg:
+            width, height = jpeg.size
+            if min(width, height) < 2 * least_side or width * height > MAX_PIXELS:
+                return None
+            jpeg.draft(None, (least_side, least_side))
+            jpeg.load()
+        is_sideways = jpeg.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
+        return jpeg, (width, height) if is_sideways else (height, width)
+    return None
 
 
 def describe(image: ImageLike) -> str:
@@ -124,7 +143,7 @@ def _from_pillow(image: Image.Image) -> Stored:
 
 def turn_upright(values: np.ndarray, orientation: int) -> np.ndarray:
     """Apply an EXIF orientation to an array whose first two axes are rows and columns."""
-    if orientation in (5, 6, 7, 8):
+    if orientation in SIDEWAYS:
         values = values.swapaxes(0, 1)
     return np.flip(values, {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ()))
 

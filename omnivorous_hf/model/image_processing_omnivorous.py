@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers.image_processing_utils import BaseImageProcessor, BatchFeature, get_size_dict
 
 from .errors import InputError
-from .files import MAX_CHANNELS, ImageLike
+from .files import MAX_CHANNELS, ImageLike, reduced_jpeg
 from .modalities import PHOTO, get_modality
 from .painting import natural_colors
 from .reading import channels_first, read_map
@@ -81,6 +81,13 @@ class OmnivorousImageProcessor(BaseImageProcessor):
     def picture(self, values: Tensor, modality: str) -> Tensor:
         """A view that has been read, (channels, height, width), as the model will see it before standardising."""
         return get_modality(modality).picture(_fit(values, modality, self.size, self.do_center_crop))
+
+    def quick_picture(self, image: ImageLike, modality: str, encoding: str | None) -> tuple[Tensor, Size]:
+        """`picture` of a file, and its size. A large JPEG photo is read at no less than twice the size needed."""
+        is_photo = get_modality(modality).name == PHOTO
+        reduced = reduced_jpeg(image, 2 * max(self.size.values())) if is_photo else None
+        values = channels_first(read_map(reduced[0] if reduced else image, modality, encoding))
+        return self.picture(values, modality), reduced[1] if reduced else (values.shape[1], values.shape[2])
 
     def post_process_depth_estimation(self, outputs: Any, target_sizes: Sequence[Size]) -> list[dict[str, Tensor]]:
         """For a depth head: each picture's depth at its (height, width)."""

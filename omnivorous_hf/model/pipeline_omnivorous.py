@@ -37,8 +37,9 @@ class OmnivorousPipeline(Pipeline):
     def _sanitize_parameters(self, pooling: str | None = None, **settings: Any) -> tuple[dict, dict, dict]:
         return settings, {"pooling": pooling} if pooling else {}, {}
 
-    def preprocess(self, image: ImageLike, modality: str = PHOTO, **settings: Any) -> Any:
-        return self.image_processor([image], modality, return_tensors="pt", **settings).to(self.dtype)
+    def preprocess(self, image: ImageLike, modality: str = PHOTO, encoding: str | None = None) -> dict[str, Any]:
+        picture, _ = self.image_processor.quick_picture(image, modality, encoding)
+        return {"pixel_values": self.image_processor.standardize(picture[None]).to(self.dtype)}
 
     def _forward(self, inputs: Any, pooling: str = POOLINGS[0]) -> dict[str, Any]:
         precision = choose_precision(self.precision, self.device, pooling)

@@ -23,6 +23,7 @@ from .sampling import Draw
 RENDER_SIZE = 224
 HOLE_SHARES = (0.1, 0.35)
 PHOTOMETRIC_CHANGES = 4
+STEPS_BEFORE_FORGETTING = 100  # until then, distorted photos would only cost time
 
 
 class Plan(NamedTuple):
@@ -76,13 +77,16 @@ class ChunkMaker:
         for row, draw in enumerate(plan.draws):
             random = np.random.default_rng([self.recipe.seed, plan.step, 1, plan.first_row + row])
             chances = random.random(PHOTOMETRIC_CHANGES + slots).tolist()
+            if self.recipe.plain_first_pass and not draw.is_repeat:
+                chances[:PHOTOMETRIC_CHANGES] = [0.5] * PHOTOMETRIC_CHANGES
             notes = Notes([False] * slots, [Window()] * slots, chances)
             try:
                 notes = self._fill(pictures[:, row], notes, draw, random)
             except InputError as error:
                 problems[f"{draw.source}:{draw.position}"] = str(error)
             all_notes.append(notes)
-            if every and notes.has_photo and (plan.step + plan.first_row + row) % every == 0:
+            is_turn = every and (plan.step + plan.first_row + row) % every == 0
+            if is_turn and notes.has_photo and plan.step >= STEPS_BEFORE_FORGETTING:
                 copies.append(distorted(pictures[0, row], random)[None])
         return Chunk(pictures, torch.cat(copies), all_notes, problems)
 
@@ -96,6 +100,7 @@ class ChunkMaker:
         position = random.random() if recipe.random_crop else 0.5
         crop = Window.draw(random, recipe.smallest_crop)
         flip = recipe.flip and random.random() < 0.5
+        varied = draw.is_repeat or not recipe.plain_first_pass
         painted = recipe.natural_colors and names[0] == PHOTO
         for slot, (name, values) in enumerate(views.items()):
             # Painting takes its colours pixel by pixel, so it needs the photo's own window.
@@ -108,7 +113,7 @@ class ChunkMaker:
             if painted and slot:
                 pictures[slot] = kind.levels(values)
             else:
-                gamma = math.exp(recipe.map_gamma * random.uniform(-1, 1)) if slot else 1
+                gamma = math.exp(recipe.map_gamma * random.uniform(-1, 1)) if slot and varied else 1
                 pictures[slot] = resize_smooth(kind.picture(values), (size, size)) ** gamma
             notes.present[slot], notes.windows[slot] = True, window
         sequence = zlib.crc32(repr((draw.source, str(row.get(SEQUENCE)))).encode())

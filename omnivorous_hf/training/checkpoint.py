@@ -8,25 +8,32 @@ from typing import Any
 
 from ..bundled import ENDPOINT
 from ..heads.fitting import Fitted
+from ..model.modalities import MODALITIES
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher
 from ..model.pipeline_omnivorous import save_pipeline
 from ..outputs import OutputFolder
 from .card import CARD, Measured, render_card
-from .showcase import WIDGET, show_encoder, show_head
+from .showcase import picture_names, show_encoder, show_head
 
 RECORD, ADAPTER = "training.json", "adapter"
 ENDPOINT_FILES = ("handler.py", "requirements.txt")
 CODE = sorted(
     file.name for file in files("omnivorous_hf.model").iterdir() if file.name[0].isalpha() and file.name.endswith(".py")
 )
-FILES = (
-    *("config.json", "model.safetensors", "preprocessor_config.json", RECORD, CARD, *ENDPOINT_FILES),
-    *(*CODE, "configuration_head.py", "modeling_head.py"),
-)
+ADAPTER_CONFIG = f"{ADAPTER}/adapter_config.json"
+
+
+def checkpoint_files() -> list[str]:
+    """All that a checkpoint may hold, and so all that is ever replaced or pushed."""
+    return [
+        *("config.json", "model.safetensors", "preprocessor_config.json", RECORD, CARD, *ENDPOINT_FILES),
+        *(*CODE, "configuration_head.py", "modeling_head.py", ADAPTER_CONFIG, f"{ADAPTER}/adapter_model.safetensors"),
+        *(name for modality in MODALITIES for name in picture_names(modality)),
+    ]
 
 
 def checkpoint_folder(path: Path, overwrite: bool) -> OutputFolder:
-    return OutputFolder(path, "a model", (*FILES, ADAPTER, WIDGET), overwrite)
+    return OutputFolder(path, "a model", checkpoint_files(), overwrite)
 
 
 def save_encoder(folder: Path, model: OmnivorousDinov2Model, teacher: Teacher | None, record: dict[str, Any]) -> None:

@@ -44,7 +44,7 @@ class Recipe:
     max_seconds: Positive | None = None
     batch_size: Annotated[int, Field(ge=2, le=16_384)] | None = None
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (
-        Stage(84, until_share=0.6, until_step=800),
+        Stage(84, until_share=0.8, until_step=800),
         Stage(126, until_step=1000),
         Stage(168, until_step=1400),
         Stage(224),
@@ -62,7 +62,7 @@ class Recipe:
     # Views
     max_views: Annotated[int, Field(ge=2)] | None = 3
     random_crop: bool = True
-    smallest_crop: Annotated[float, Field(ge=0.2, le=1)] = 0.55
+    smallest_crop: Annotated[float, Field(ge=0.2, le=1)] = 0.65
     flip: bool = True
     smallest_window: Annotated[float, Field(ge=0.55, le=1)] = 0.7
     holes: Share = 0.35
@@ -71,6 +71,7 @@ class Recipe:
     saturation: Share = 0.5
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     contrast: Share = 0.3
+    plain_first_pass: bool = True
     natural_colors: bool = False
     mixup: Share = 0.0
 
@@ -78,7 +79,7 @@ class Recipe:
     map_target: Literal["photo", "itself"] = "photo"
     photo_anchor_weight: Weight = 40.0
     map_anchor_weight: Weight = 6.0
-    photo_cls_emphasis: Weight = 10.0
+    photo_cls_emphasis: Weight = 12.0
     distort_every: Count | None = 8
     cls_weight: Weight = 1.0
     patch_weight: Weight = 1.0

@@ -1,6 +1,7 @@
 """Which scenes come next: a seeded, endless mix of the sources."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ class Draw(NamedTuple):
     source: int
     position: int  # in the source's own order
     scene: int | Row  # for `Scenes.fetch`
+    is_repeat: bool = False
 
 
 def draw_scenes(sources: list[Scenes], seed: int) -> Iterator[Draw]:
@@ -28,11 +30,13 @@ def draw_scenes(sources: list[Scenes], seed: int) -> Iterator[Draw]:
 
 
 def _passes(source: int, scenes: Scenes, random: np.random.Generator) -> Iterator[Draw]:
-    while True:
+    draws: Iterator[Draw]
+    for done in count():
         if scenes.count is not None:
-            yield from (Draw(source, index, index) for index in map(int, random.permutation(scenes.count)))
+            draws = (Draw(source, index, index) for index in map(int, random.permutation(scenes.count)))
         else:
-            yield from _shuffled_stream(source, scenes, random)
+            draws = _shuffled_stream(source, scenes, random)
+        yield from (draw._replace(is_repeat=done > 0) for draw in draws)
 
 
 def _shuffled_stream(source: int, scenes: Scenes, random: np.random.Generator) -> Iterator[Draw]:

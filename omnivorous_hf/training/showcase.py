@@ -22,6 +22,10 @@ WIDGET = "widget"
 SCENES, MOST_VIEWS = 3, 3
 
 
+def picture_names(modality: str) -> tuple[str, str]:
+    return f"{WIDGET}/{modality}.png", f"{WIDGET}/{modality}-output.png"
+
+
 def show_encoder(
     folder: Path,
     model: OmnivorousDinov2Model,
@@ -69,7 +73,7 @@ def show_head(
 
 def _example(folder: Path, modality: str, picture: Tensor, output: Image.Image | list[dict[str, Any]]) -> Widget:
     (folder / WIDGET).mkdir(exist_ok=True)
-    source, result = (f"{WIDGET}/{modality}{suffix}.png" for suffix in ("", "-output"))
+    source, result = picture_names(modality)
     to_pil_image(picture).save(folder / source)
     if isinstance(output, Image.Image):
         output.save(folder / result)

@@ -40,8 +40,8 @@ def sweep(
 ) -> dict[str, list[Point]]:
     """`values` holds the settings to try for any of anchor, mixup and frozen. Run it again to go on."""
     root = Path(output).expanduser()
-    if load_scenes(data, "validation").split not in ("validation", "test"):
-        raise InputError(f"{data} has no held-out scenes to score. Put some in a val or test split.")
+    if (held_out := load_scenes(data, "validation")).split not in ("validation", "test"):
+        raise InputError(f"{held_out.name} has no held-out scenes to score. Put some in a val or test split.")
     length = {"max_steps": None if changes.get("max_seconds") else DEFAULT_STEPS, "batch_size": DEFAULT_BATCH}
     base = load_recipe(recipe, **(length if recipe == "paper" else {}) | changes)
     with loading_model(model):

@@ -17,6 +17,7 @@ brightness: 0.1
 saturation: 0.2
 hue: 0.03
 contrast: 0.2
+plain_first_pass: false
 natural_colors: true
 mixup: 0.5
 

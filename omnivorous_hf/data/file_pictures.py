@@ -1,0 +1,51 @@
+"""Single files as the model will see them, drawn while it works on the last ones."""
+
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..devices import prefetch
+from ..model.encodings import unpacker
+from ..model.errors import InputError
+from ..model.files import ImageLike
+from ..model.image_processing_omnivorous import OmnivorousImageProcessor
+from ..model.modalities import get_modality
+from .skips import Unreadable
+
+FILES_THAT_REPAY_WORKERS, FILES_AHEAD = 16, 8
+
+
+class FilePicture(NamedTuple):
+    number: int
+    picture: Tensor
+    size: tuple[int, int]  # of the file
+
+
+def file_pictures(
+    images: Sequence[ImageLike],
+    modality: str,
+    encoding: str | None,
+    processor: OmnivorousImageProcessor,
+    device: torch.device,
+    unreadable: Unreadable | None = None,
+) -> Generator[FilePicture, None, None]:
+    """Without `unreadable` to note it, a bad file is an error."""
+    modality = get_modality(modality).name
+    unpacker(encoding, modality)
+
+    def draw(number: int) -> FilePicture | str:
+        try:
+            return FilePicture(number, *processor.quick_picture(images[number], modality, encoding))
+        except InputError as error:
+            return str(error)
+
+    workers = None if len(images) >= FILES_THAT_REPAY_WORKERS else 0
+    for drawn in prefetch(draw, range(len(images)), device, workers, FILES_AHEAD):
+        if not isinstance(drawn, str):
+            yield drawn
+        elif unreadable is None:
+            raise InputError(drawn)
+        else:
+            unreadable.add(drawn)
