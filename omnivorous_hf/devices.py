@@ -73,7 +73,8 @@ def prefetch(
     ahead: int = 1,
 ) -> Generator[Result, None, None]:
     """`map(work, jobs)`, at least `ahead` jobs ahead in other processes, with tensors pinned for a GPU."""
-    workers = count_workers(device) if workers is None else workers
+    if workers is None:  # on two cores, a worker stalls the model's threads for longer than it saves them
+        workers = 0 if device.type == "cpu" and torch.get_num_threads() <= 2 else count_workers(device)
     yield from DataLoader(
         _Jobs(work),
         sampler=jobs,

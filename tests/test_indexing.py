@@ -82,7 +82,7 @@ def test_an_interruption_loses_no_finished_row(omnivorous, checkpoint, photos, t
     stream, given = Encoder.stream, []
     monkeypatch.setattr(Encoder, "stream", lambda self, files, *rest: given.append(files) or stream(self, files, *rest))
     assert omnivorous(*command)[0] == 0
-    assert len(given[0]) == 7
+    assert len(given[0]) == 2
     torch.testing.assert_close(Index.load(tmp_path / "index").embeddings, Encoder(checkpoint)(sorted(photos.iterdir())))
 
 

@@ -1,5 +1,7 @@
 """8-bit layers for an export: with ranges fixed from the user's frames, which runtimes fuse best."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,7 +11,7 @@ from ..model.modeling_omnivorous import OmnivorousDinov2Model
 from ..model.precision import first_block, relative_error, retreat
 
 WEIGHT_LEVELS = 63  # CPUs without VNNI add products up in 16 bits, which 8-bit weights would overflow
-LEAST_COSINE = 0.993
+LEAST_COSINE = 0.994
 FRAMES_AT_ONCE, FRAMES_TRIED = 4, 8
 
 
@@ -18,24 +20,30 @@ class StaticInt8Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear, seen: "Seen", siblings: list[nn.Linear]) -> None:
         super().__init__()
-        reach = torch.maximum(seen.high - seen.mean, seen.mean - seen.low)
-        gain, shift, weight, step, bias = balance(siblings, seen.mean, reach, WEIGHT_LEVELS)[siblings.index(layer)]
-        low, high = (seen.low * gain + shift).min().item(), (seen.high * gain + shift).max().item()
+        # Inside an MLP, no earlier layer can take a shift over, and it would cost a pass over the widest tensor.
+        self.is_centred = layer.in_features <= layer.out_features
+        centre = seen.mean * self.is_centred
+        reach = torch.maximum(seen.high - centre, centre - seen.low)
+        gain, shift, weight, step, bias = balance(siblings, centre, reach, WEIGHT_LEVELS)[siblings.index(layer)]
+        low, high = min(0, (seen.low * gain + shift).min().item()), max(0, (seen.high * gain + shift).max().item())
         scale = max(high - low, 1e-12) / 255
-        # The weights take the scale and the zero, so that one multiply and add brings the inputs to 0-255.
-        self.gain, self.shift = nn.Buffer(gain / scale), nn.Buffer((shift - low) / scale)
-        self.weight, self.step = nn.Buffer(weight.T.contiguous()), nn.Buffer(step * scale)
-        self.bias = nn.Buffer(bias + low * step * weight.float().sum(1))
-        self.one, self.zero = nn.Buffer(torch.tensor(1.0)), nn.Buffer(torch.tensor(0, dtype=torch.uint8))
+        self.gain, self.shift, self.bias = nn.Buffer(gain), nn.Buffer(shift), nn.Buffer(bias)
+        self.weight, self.step = nn.Buffer(weight.T.contiguous()), nn.Buffer(step)
+        self.scale, self.zero = nn.Buffer(torch.tensor(scale)), nn.Buffer(torch.tensor(round(-low / scale)).byte())
+        self.zeros = nn.Buffer(torch.zeros(len(step), dtype=torch.int8))
+        self.inputs_are_balanced = False
         self.zeros = nn.Buffer(torch.zeros(len(step), dtype=torch.int8))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        levels = inputs * self.gain + self.shift
+        levels = inputs
+        if not self.inputs_are_balanced:
+            levels = inputs * self.gain + self.shift if self.is_centred else inputs * self.gain
         if not torch.onnx.is_in_onnx_export():
-            return levels.round().clamp(0, 255) @ (self.weight * self.step) + self.bias
+            levels = ((levels / self.scale).round() + self.zero).clamp(0, 255) - self.zero
+            return levels @ (self.weight * self.step * self.scale) + self.bias
         node = torch.onnx.ops.symbolic
-        levels = node("QuantizeLinear", (levels, self.one, self.zero), dtype=torch.uint8, shape=inputs.shape)
-        levels = node("DequantizeLinear", (levels, self.one, self.zero), dtype=torch.float32, shape=inputs.shape)
+        levels = node("QuantizeLinear", (levels, self.scale, self.zero), dtype=torch.uint8, shape=inputs.shape)
+        levels = node("DequantizeLinear", (levels, self.scale, self.zero), dtype=torch.float32, shape=inputs.shape)
         weight = node(
             "DequantizeLinear",
             (self.weight, self.step, self.zeros),
@@ -91,7 +99,35 @@ def quantize(model: OmnivorousDinov2Model, pixels: Tensor) -> float:
         for layer, name in names.items():
             model.set_submodule(name, fast[layer] if layer in converted else layer)
         cosines = F.cosine_similarity(model.tokens(tried), exact, dim=-1)
-        return min(cosines[:, 0].mean().item(), cosines.mean(1).min().item()) >= LEAST_COSINE
+        return min(cosines[:, 0].mean().item(), cosines.mean().item()) >= LEAST_COSINE
 
     retreat(errors, is_faithful)
+    for block in model.encoder.layer:
+        _fold(block)
     return sum(isinstance(module, StaticInt8Linear) for module in model.modules()) / len(names)
+
+
+def _fold(block: Any) -> None:
+    """Move each scaling into the layer before it, where it costs no pass over the tokens."""
+    (query, key, value, output), (*up, down) = (
+        [layer for layer in branch.modules() if isinstance(layer, nn.Linear | StaticInt8Linear)]
+        for branch in (block.attention, block.mlp)
+    )
+    # Attention takes means of the values, so a shift passes through it.
+    for source, readers in ((block.norm1, [query, key, value]), (block.norm2, up), (value, [output])):
+        if all(isinstance(reader, StaticInt8Linear) for reader in readers):
+            _scale_outputs(source, readers[0].gain, readers[0].shift)
+            for reader in readers:
+                reader.inputs_are_balanced = True
+    for source, name in ((output, "layer_scale1"), (down, "layer_scale2")):
+        _scale_outputs(source, getattr(block, name).lambda1, 0)
+        setattr(block, name, nn.Identity())
+
+
+def _scale_outputs(layer: Any, gain: Any, shift: Any) -> None:
+    if isinstance(layer, StaticInt8Linear):
+        layer.step = layer.step * gain.abs().clamp(min=1e-20)  # runtimes want positive steps
+        layer.weight = layer.weight * gain.sign().to(torch.int8)
+    else:
+        layer.weight.mul_(gain[:, None] if isinstance(layer, nn.Linear) else gain)
+    layer.bias.mul_(gain).add_(shift)

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .allocator import keep_freed_memory
 from .errors import InputError
 from .filters import blur
 from .int8 import Int8Linear, watching_inputs
 
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
-# On a CPU, larger activations fall out of the cache and are mapped afresh from the kernel at each layer.
-CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 1280, 32_768
+# On a CPU, larger activations fall out of the cache.
+CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 2560, 32_768
 TRIAL_SIZE = 140
 NARROWEST = 256  # a narrower layer gains nothing
 LEAST_COSINE = 0.997
@@ -64,6 +65,7 @@ def speed_up(blocks: nn.Module, run: Callable[[Tensor], Tensor], precision: str 
     """Replace the linear layers in `blocks`, for inference only. `run` takes pixels through them to tokens."""
     device = next(blocks.parameters()).device
     precision = choose_precision(precision, device)
+    keep_freed_memory()
     names = {layer: name for name, layer in blocks.named_modules() if isinstance(layer, nn.Linear)}
     layers = [layer for layer in names if layer.in_features >= NARROWEST]
     if precision == "bfloat16" and len(layers) == len(names):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..devices import autocast
+from ..model.allocator import keep_freed_memory
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher, drop_registers
 from ..model.precision import CPU_TOKENS_AT_ONCE
 from .batches import Chunk
@@ -37,6 +38,7 @@ class Passes:
         self.run_adapter: Callable[..., Tensor] = model.adapter
         self.run_teacher: Callable[..., Tensor] = teacher
         self.processor = model.processor
+        keep_freed_memory()
 
     def compile(self) -> None:
         self.run_trunk, self.run_adapter, self.run_teacher = map(

@@ -44,9 +44,9 @@ class Recipe:
     max_seconds: Positive | None = None
     batch_size: Annotated[int, Field(ge=2, le=16_384)] | None = None
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (
-        Stage(84, until_share=0.8, until_step=800),
-        Stage(126, until_step=1000),
-        Stage(168, until_step=1400),
+        Stage(84, until_share=0.6, until_step=350),
+        Stage(126, until_step=550),
+        Stage(168, until_step=800),
         Stage(224),
     )
     final_size: Size | None = None
@@ -77,9 +77,9 @@ class Recipe:
 
     # Objective
     map_target: Literal["photo", "itself"] = "photo"
-    photo_anchor_weight: Weight = 40.0
+    photo_anchor_weight: Weight = 120.0
     map_anchor_weight: Weight = 6.0
-    photo_cls_emphasis: Weight = 12.0
+    photo_cls_emphasis: Weight = 3.0
     distort_every: Count | None = 8
     cls_weight: Weight = 1.0
     patch_weight: Weight = 1.0

@@ -1,7 +1,6 @@
 """A training run, from a user's settings to a checkpoint."""
 
 import dataclasses
-import json
 import logging
 import time
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import torch
 from accelerate import Accelerator
 from tqdm import tqdm
 
@@ -19,11 +19,11 @@ from ..data.sources import Data, Location, Source, load_scenes
 from ..devices import best_device
 from ..model.errors import InputError
 from ..model.modalities import in_table_order
-from ..model.modeling_omnivorous import load_model
+from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher, load_model
 from ..outputs import OutputFolder
 from ..signals import deferred_signals
 from .batches import count_slots
-from .checkpoint import ADAPTER, RECORD, checkpoint_folder, save_encoder
+from .checkpoint import ADAPTER, checkpoint_folder, save_encoder
 from .feed import feed
 from .health import Diverged
 from .inputs import announce, digests, load_sources
@@ -32,9 +32,10 @@ from .learner import Learner
 from .loop import Loop
 from .passes import Passes
 from .recipe import Recipe, load_recipe
+from .resuming import claim, restore
 from .schedule import Progress, Schedule
 from .sizing import activation_bytes, choose_batch, choose_steps, estimate_seconds
-from .states import STATE, StateFile, require_same
+from .states import StateFile, require_same
 from .team import Team
 from .trainable import Trainable, split_model
 from .validation import Validation
@@ -79,19 +80,14 @@ def train(
     team = Team.join()
     batch = choose_batch(recipe, accelerator.device, team.size)
     recipe = dataclasses.replace(recipe, batch_size=batch)
-    folder, has_state, finished = team.on_main(lambda: _claim(path, overwrite, resume))
+    folder, has_state, finished = team.on_main(lambda: claim(path, overwrite, resume))
 
     # The data is checked first, so that a wrong path costs no download. Its time still counts.
     began = time.monotonic()
     sources = load_sources(data)
     held_out = None if validation is None else load_scenes(validation, "validation")
     finding_seconds = time.monotonic() - began
-    student = load_model(str(model)).to(accelerator.device)
-    split_model(student, recipe)
-    frozen = student.load_teacher(teacher)
-    if teacher:
-        student.provenance.pop("teacher_withheld", None)
-        student.provenance.update({key: frozen.origin[key] for key in ("teacher", "teacher_revision")})
+    student, frozen = _load_models(model, teacher, recipe, accelerator.device)
     began = time.monotonic() - finding_seconds
 
     inputs = team.on_main(lambda: digests(sources, str(model), teacher))
@@ -106,7 +102,7 @@ def train(
     counts = [scenes.count for scenes in sources]
     progress, skips = Progress(), Skips(None if None in counts else sum(filter(None, counts)))
     if has_state:
-        progress = _restore(learner, states, skips)
+        progress = restore(learner, states, skips)
     checks = Validation(held_out, learner.passes, validate_every) if held_out and team.is_main else None
     schedule = Schedule(recipe, choose_steps(recipe, skips.total, batch), progress)
     progress.seconds += team.exchange(time.monotonic() - began)[0]
@@ -132,7 +128,7 @@ def train(
     except Diverged as error:
         if team.exchange(states.saved_steps)[0] is None:
             raise InputError(f"{error} No state had been saved yet. Lower the recipe's lr.") from None
-        good = _restore(learner, states, skips)
+        good = restore(learner, states, skips)
         team.on_main(lambda: save(checkpoint_folder(path / LAST_GOOD, overwrite=True), good))
         raise InputError(
             f"{error} The model of step {good.steps} is in {path / LAST_GOOD}. Train on from it with a lower lr."
@@ -147,23 +143,16 @@ def train(
     return record
 
 
-def _claim(path: Path, overwrite: bool, resume: bool) -> tuple[OutputFolder, bool, Record | None]:
-    """The output folder; whether it has a state to go on from; and its record, if `resume` finds it finished."""
-    has_state = (path / STATE).exists()
-    if has_state and not (resume or overwrite):
-        raise InputError(f"{path} holds an unfinished run. Pass --resume to go on, or --overwrite to start again.")
-    if resume and not has_state and (path / "config.json").exists() and (path / RECORD).exists():
-        record = json.loads((path / RECORD).read_text(encoding="utf-8"))
-        if "inputs" in record:
-            return checkpoint_folder(path, overwrite=True), False, record
-    return checkpoint_folder(path, overwrite or has_state), resume and has_state, None
-
-
-def _restore(learner: Learner, states: StateFile, skips: Skips) -> Progress:
-    state = learner.team.on_main(states.load)
-    learner.restore(state.tensors)
-    skips.read, skips.problems = state.progress.scenes, state.problems
-    return state.progress
+def _load_models(
+    model: str | PathLike, teacher: str | None, recipe: Recipe, device: torch.device
+) -> tuple[OmnivorousDinov2Model, Teacher]:
+    student = load_model(model).to(device)
+    split_model(student, recipe)
+    frozen = student.load_teacher(teacher)
+    if teacher:
+        student.provenance.pop("teacher_withheld", None)
+        student.provenance.update({key: frozen.origin[key] for key in ("teacher", "teacher_revision")})
+    return student, frozen
 
 
 def _run_loop(loop: Loop, sources: list[Scenes], batch: int) -> None:
