@@ -7,7 +7,7 @@ import torch
 from conftest import stock_tokens, write_scenes
 from torch.nn import functional as F
 
-from omnivorous_hf import Retrieval, evaluate, sweep
+from omnivorous_hf import InputError, Labels, Retrieval, evaluate, sweep
 from omnivorous_hf.data.windows import Window
 from omnivorous_hf.evaluation.correspondence import exact_matches
 from omnivorous_hf.evaluation.intervals import compare_shares
@@ -101,3 +101,12 @@ def test_a_sweep_shares_its_base_run_and_goes_on_where_it_stopped(tiny_model, fr
     assert (tmp_path / "base/model.safetensors").stat().st_mtime_ns == written
     plots = {"anchor.png", "frozen.png", "mixup.png"}
     assert {path.name for path in tmp_path.iterdir()} == {"base", "anchor-1", "sweep.json", *plots}
+
+
+def test_a_folder_of_labels_is_used_for_its_one_task(tiny_model, tmp_path):
+    write_scenes(tmp_path / "photos", 3, ["rgb"])
+    labels = Labels(write_scenes(tmp_path / "truth", 3, ["seg"]))
+    [row, _] = evaluate(tiny_model, tmp_path / "photos", tasks=["segmentation"], labels=labels)["tasks"]
+    assert (row["metric"], row["frames"]) == ("miou", 1)
+    with pytest.raises(InputError, match="serves one task"):
+        evaluate(tiny_model, tmp_path / "photos", tasks=["segmentation", "depth"], labels=labels)

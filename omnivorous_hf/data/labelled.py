@@ -35,6 +35,10 @@ class Labels:
     classes: int | None = None
     resize: bool = False
 
+    @property
+    def is_table(self) -> bool:
+        return self.location is not None and Path(self.location).expanduser().is_file()
+
 
 @dataclass
 class Labelled:
@@ -148,7 +152,7 @@ def _find_labels(
     if labels.location is None:
         return {number: Path(name).parent.name for number, name in frames.items()}
     place, find = Path(labels.location).expanduser(), _frame_finder(frames)
-    if place.is_file() and modality is None:
+    if labels.is_table and modality is None:
         return read_classes(place, find, labels.column, split)
     if not place.is_dir():
         wanted = f"a folder of {modality} files" if modality else "a table, or a folder per class"

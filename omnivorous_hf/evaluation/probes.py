@@ -24,7 +24,8 @@ Row = dict[str, Any]
 
 def split_examples(source: Source, task: Task, labels: Labels, limit: int) -> tuple[Labelled, Labelled]:
     """Frames to fit on and frames to score on, with no frame in both."""
-    labels = dataclasses.replace(labels, location=None) if task.label_modality else labels
+    if task.label_modality and labels.is_table:  # that is for the classifier
+        labels = dataclasses.replace(labels, location=None)
     test = load_labelled(source, "test", PHOTO, task.label_modality, labels)
     try:
         train = load_labelled(source, "train", PHOTO, task.label_modality, labels)

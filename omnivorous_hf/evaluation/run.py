@@ -11,7 +11,7 @@ from ..data.labelled import Labelled, Labels
 from ..data.previews import usable_pictures
 from ..data.scenes import Scenes
 from ..data.skips import Skips
-from ..data.sources import Location, Source, as_sources, load_scenes
+from ..data.sources import Location, Source, as_sources, find_scenes, require_usable
 from ..devices import best_device
 from ..heads.extraction import Extractor
 from ..heads.tasks import TASKS, get_task
@@ -48,8 +48,10 @@ def evaluate(
     """Measure `model` beside its teacher on the held-out scenes of `data`; write the report if `output` is given."""
     folder = OutputFolder(Path(output).expanduser(), "a report", (JSON, PAGE), overwrite) if output else None
     [source] = as_sources(data)
-    scenes = load_scenes(source, split)
+    scenes = find_scenes(source, split)
     chosen = _choose_tasks(tasks, scenes, labels)
+    if chosen & {"retrieval", "correspondence"}:
+        require_usable(scenes, source)
     examples = {
         name: split_examples(source, get_task(name, "linear" if name == "classification" else head), labels, max_scenes)
         for name in TASKS
@@ -97,9 +99,11 @@ def _choose_tasks(tasks: Iterable[str], scenes: Scenes, labels: Labels) -> set[s
         raise InputError(f"unknown task {min(unknown)!r}. Choose from {', '.join(CHOICES)} or all.")
     dense = {name for name, task in TASKS.items() if {PHOTO, task.label_modality} <= set(scenes.modalities)}
     if "all" in names:
-        names |= {"retrieval", "transfer", "correspondence", *dense, *(["classification"] if labels.location else [])}
+        names |= {"retrieval", "transfer", "correspondence", *dense, *(["classification"] if labels.is_table else [])}
     elif "transfer" in names and not names & TASKS.keys():
         names |= dense or {"depth"}
+    if labels.location and not labels.is_table and len(names & TASKS.keys()) != 1:
+        raise InputError(f"{labels.location}: a folder of labels serves one task. Name that one in --tasks.")
     return names
 
 
