@@ -38,6 +38,7 @@ def enlarge(values: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(batch, tuple(size), mode="bilinear").view(*values.shape[:-2], *size)
 
 
+@torch.no_grad()
 def likeliest(logits: Tensor, size: Sequence[int]) -> Tensor:
     """The class with the highest enlarged score, one class at a time, since all would fill memory for a large photo."""
     best = logits.new_full(tuple(size), -torch.inf, dtype=torch.float32)
