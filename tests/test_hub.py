@@ -36,7 +36,7 @@ def hub(monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
-        monkeypatch.setattr("omnivorous_hf.hub.client.WAITS", (0, 0))
+        monkeypatch.setattr("omnivorous_hf.hub.client.WAITS", (0, 0, 0, 0))
         monkeypatch.setenv("HF_TOKEN", "write")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         yield server

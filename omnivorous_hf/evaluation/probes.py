@@ -32,7 +32,7 @@ def split_examples(source: Source, task: Task, labels: Labels, limit: int) -> tu
     except InputError as error:
         if task.label_modality:
             raise
-        logger.warning("%s Holding out a part of the labelled frames instead.", str(error).partition(". Add")[0] + ".")
+        logger.warning("Holding out a part of the test split, as the train split cannot be used: %s", error)
         train = test
     if train.scenes.split == test.scenes.split:
         block = max(1, min(BLOCK, len(test.numbers) // HELD_OUT_BLOCKS))

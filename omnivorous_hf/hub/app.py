@@ -134,7 +134,7 @@ def _compare_tab(app: gr.Blocks, explorer: Explorer, scenes: list[list[str]]) ->
     listed = [
         [value for pair in zip(files, examples.MODALITIES, strict=True) for value in (*pair, PLAIN)] for files in scenes
     ]
-    labels = [f"Generated room {number}" for number in range(1, len(scenes) + 1)]
+    labels = [f"Generated room {number}" for number in range(len(scenes))]
     gr.Examples(listed, inputs, outputs, compare, cache_examples=False, run_on_click=True, example_labels=labels)
 
 

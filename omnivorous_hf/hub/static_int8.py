@@ -11,7 +11,7 @@ from ..model.modeling_omnivorous import OmnivorousDinov2Model
 from ..model.precision import first_block, relative_error, retreat
 
 WEIGHT_LEVELS = 63  # CPUs without VNNI add products up in 16 bits, which 8-bit weights would overflow
-LEAST_COSINE = 0.994
+LEAST_MEAN_COSINE, LEAST_COSINE = 0.993, 0.99  # over the frames tried, and for the worst
 FRAMES_AT_ONCE, FRAMES_TRIED = 4, 8
 
 
@@ -20,27 +20,23 @@ class StaticInt8Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear, seen: "Seen", siblings: list[nn.Linear]) -> None:
         super().__init__()
-        # Inside an MLP, no earlier layer can take a shift over, and it would cost a pass over the widest tensor.
-        self.is_centred = layer.in_features <= layer.out_features
-        centre = seen.mean * self.is_centred
-        reach = torch.maximum(seen.high - centre, centre - seen.low)
-        gain, shift, weight, step, bias = balance(siblings, centre, reach, WEIGHT_LEVELS)[siblings.index(layer)]
-        low, high = min(0, (seen.low * gain + shift).min().item()), max(0, (seen.high * gain + shift).max().item())
-        scale = max(high - low, 1e-12) / 255
-        self.gain, self.shift, self.bias = nn.Buffer(gain), nn.Buffer(shift), nn.Buffer(bias)
+        reach = torch.maximum(seen.high - seen.mean, seen.mean - seen.low)
+        gain, shift, weight, step, bias = balance(siblings, seen.mean, reach, WEIGHT_LEVELS)[siblings.index(layer)]
+        low, high = (seen.low * gain + shift).min().item(), (seen.high * gain + shift).max().item()
+        # The bias takes the zero point, so that the inputs start at 0.
+        self.gain, self.shift = nn.Buffer(gain), nn.Buffer(shift - low)
         self.weight, self.step = nn.Buffer(weight.T.contiguous()), nn.Buffer(step)
-        self.scale, self.zero = nn.Buffer(torch.tensor(scale)), nn.Buffer(torch.tensor(round(-low / scale)).byte())
+        self.bias = nn.Buffer(bias + low * step * weight.float().sum(1))
+        self.scale = nn.Buffer(torch.tensor(max(high - low, 1e-12) / 255))
+        self.zero = nn.Buffer(torch.tensor(0, dtype=torch.uint8))
         self.zeros = nn.Buffer(torch.zeros(len(step), dtype=torch.int8))
         self.inputs_are_balanced = False
         self.zeros = nn.Buffer(torch.zeros(len(step), dtype=torch.int8))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        levels = inputs
-        if not self.inputs_are_balanced:
-            levels = inputs * self.gain + self.shift if self.is_centred else inputs * self.gain
+        levels = inputs if self.inputs_are_balanced else inputs * self.gain + self.shift
         if not torch.onnx.is_in_onnx_export():
-            levels = ((levels / self.scale).round() + self.zero).clamp(0, 255) - self.zero
-            return levels @ (self.weight * self.step * self.scale) + self.bias
+            return (levels / self.scale).round().clamp(0, 255) @ (self.weight * self.step * self.scale) + self.bias
         node = torch.onnx.ops.symbolic
         levels = node("QuantizeLinear", (levels, self.scale, self.zero), dtype=torch.uint8, shape=inputs.shape)
         levels = node("DequantizeLinear", (levels, self.scale, self.zero), dtype=torch.float32, shape=inputs.shape)
@@ -99,7 +95,8 @@ def quantize(model: OmnivorousDinov2Model, pixels: Tensor) -> float:
         for layer, name in names.items():
             model.set_submodule(name, fast[layer] if layer in converted else layer)
         cosines = F.cosine_similarity(model.tokens(tried), exact, dim=-1)
-        return min(cosines[:, 0].mean().item(), cosines.mean().item()) >= LEAST_COSINE
+        each = torch.stack([cosines[:, 0], cosines.mean(1)])
+        return bool(each.mean(1).min() >= LEAST_MEAN_COSINE and each.min() >= LEAST_COSINE)
 
     retreat(errors, is_faithful)
     for block in model.encoder.layer:

@@ -61,7 +61,7 @@ def eval_results(results: list[Measured], task: str) -> list[EvalResult]:
 
 def as_text(words: str) -> str:
     """Character references mean nothing to Markdown or HTML."""
-    return re.sub(r"[^\w ,-]|_", lambda match: f"&#{ord(match[0])};", _one_line(words))
+    return re.sub(r"[^\w ,./-]|_|\.(?=[^\W\d])", lambda match: f"&#{ord(match[0])};", _one_line(words))
 
 
 def _one_line(words: str) -> str:
