@@ -1,5 +1,6 @@
 """Fitting a head to labelled frames."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -60,7 +61,8 @@ def fit_head(
     if not task.label_modality and len(classes) < 2:
         raise InputError(f"{examples.scenes.name}: all frames are of one class. Pass --labels, or a folder per class.")
     processor = _processor(backbone, task, examples, modality, size)
-    settings: dict[str, Any] = {"backbone_config": backbone.config, "task": task.name, "head": kind}
+    # A copy, because a parent configuration resets its parts' choice of attention.
+    settings: dict[str, Any] = {"backbone_config": copy.deepcopy(backbone.config), "task": task.name, "head": kind}
     samples = tqdm(read_samples(examples, modality, processor, classes), "Features", len(examples.numbers), leave=False)
     places, labels, low, high = [], Shelf(), math.inf, -math.inf
     for sample, place in extractor.shelve(make_head(OmnivorousHeadConfig(**settings)), samples):
