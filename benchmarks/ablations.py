@@ -24,6 +24,8 @@ CHANGES = {
     "no zoom": {"smallest_crop": 1},
     "no colour changes": dict.fromkeys(("brightness", "saturation", "hue", "contrast", "map_gamma"), 0),
     "no distorted photos": {"distort_every": None},
+    "no loss on the gap": {"gap_weight": 0},
+    "momentum of 0.9": {"betas": (0.9, 0.95)},
     "LoRA of rank 16": {"lora_rank": 16},
 }
 
@@ -32,7 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, help="a folder or manifest of frames")
     parser.add_argument("--model", default=SMALL)
-    parser.add_argument("--seconds", type=float, default=39)
+    parser.add_argument("--seconds", type=float, default=16)
     parser.add_argument("--output", type=Path, default=Path("runs/ablations"))
     parser.add_argument("--only", nargs="+", choices=CHANGES, default=list(CHANGES))
     options = parser.parse_args()

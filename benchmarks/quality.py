@@ -18,7 +18,8 @@ def main() -> None:
     parser.add_argument("--data", help="with train and test splits (default: generated scenes)")
     parser.add_argument("--model", default=SMALL)
     parser.add_argument("--output", type=Path, default=Path("runs/quality"))
-    parser.add_argument("--paper-steps", type=int, default=100, help="of 16 scenes; their time is T")
+    parser.add_argument("--paper-steps", type=int, default=100, help="of 16 scenes")
+    parser.add_argument("--seconds", type=float, help="T (default: the time of those steps)")
     parser.add_argument("--divisors", type=int, nargs="+", default=[50, 20, 10, 1], help="`fast` gets T over each")
     parser.add_argument("--scorer", help="a command of your own that takes a checkpoint and prints figures as JSON")
     options = parser.parse_args()
@@ -39,8 +40,8 @@ def main() -> None:
         return figures(name, options.output / name, train_once(options.output / name, *common, *settings)["seconds"])
 
     paper = trained("paper", "--recipe", "paper", "--max-steps", options.paper_steps, "--batch-size", 16)
-    divisors = sorted(options.divisors, reverse=True)
-    fast = [trained(f"fast-{divisor}", "--max-seconds", paper["seconds"] / divisor) for divisor in divisors]
+    divisors, seconds = sorted(options.divisors, reverse=True), options.seconds or paper["seconds"]
+    fast = [trained(f"fast-{divisor}", "--max-seconds", seconds / divisor) for divisor in divisors]
     draw(figures("stock", options.model, 0), paper, fast).savefig(options.output / "quality.png", dpi=150)
 
 

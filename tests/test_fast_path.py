@@ -8,6 +8,7 @@ from transformers import AutoModel, Dinov2WithRegistersConfig
 
 from omnivorous_hf import Encoder, InputError, OmnivorousImageProcessor, export
 from omnivorous_hf.hub.runtimes import FILE_NAMES, open_export
+from omnivorous_hf.model.attention import attend
 from omnivorous_hf.model.int8 import Int8Linear
 from omnivorous_hf.model.precision import has_int8
 
@@ -35,6 +36,15 @@ def test_a_low_precision_keeps_a_real_models_features(tmp_path, precision):
     for modality in ("rgb", "depth"):
         files = [save_view(tmp_path / f"{modality}.png", modality, 0, size=224)]
         assert 0.995 < (fast(files, modality) * exact(files, modality)).sum() < 1 - 1e-6
+
+
+def test_unfused_attention_has_the_outputs_and_gradients_of_torchs():
+    query, key, value = inputs = torch.randn(3, 2, 4, 37, 16, generator=torch.manual_seed(0)).requires_grad_()
+    ours = attend(None, *inputs.bfloat16(), None, scaling=0.25)[0].float().transpose(1, 2)
+    theirs = F.scaled_dot_product_attention(query, key, value)
+    torch.testing.assert_close(ours, theirs, atol=0.03, rtol=0)
+    slopes = [torch.autograd.grad(outputs.square().sum(), inputs)[0].flatten() for outputs in (ours, theirs)]
+    assert F.cosine_similarity(*slopes, dim=0) > 0.9999
 
 
 @pytest.mark.parametrize(("format", "int8"), [("onnx", False), ("onnx", True), ("openvino", True)])

@@ -1,7 +1,7 @@
 """The losses and colour changes, against slow answers worked out one element at a time."""
 
 import math
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 
 import numpy as np
 import pytest
@@ -11,10 +11,11 @@ from torchvision.transforms.v2 import functional as T
 
 from omnivorous_hf import load_recipe
 from omnivorous_hf.data.augment import mixup, photometric
+from omnivorous_hf.data.distortion import warped
 from omnivorous_hf.model.painting import natural_colors
 from omnivorous_hf.training.contrast import LOGITS_AT_ONCE, info_nce
 from omnivorous_hf.training.negatives import NegativeQueue, Pooled
-from omnivorous_hf.training.objective import View, alignment_loss, anchor_losses, matched_patches
+from omnivorous_hf.training.objective import View, alignment_loss, anchor_losses, gap_loss, matched_patches
 from omnivorous_hf.training.team import Team
 
 seeds = pytest.mark.parametrize("seed", range(3))
@@ -100,6 +101,30 @@ def test_the_queue_gives_its_latest_unrelated_scenes_as_negatives(seed):
     for query, rivals in zip(now, (kept[[0, 2]], kept), strict=True):  # 41 is next to 40
         expected += math.log(sum(math.exp(cosine(query, key)) for key in (*now, *rivals))) - 1
     assert loss == pytest.approx(expected / 2, 1e-5)
+
+
+@seeds
+def test_the_gap_is_the_mean_product_of_two_scenes_offsets(seed):
+    features = torch.randn(4, 2, 2, 8, generator=torch.manual_seed(seed))
+    targets, present = torch.randn(4, 8), torch.tensor([[1, 1], [1, 0], [1, 1], [1, 1]]).bool()
+    offsets = [features[scene, 1, 1] - targets[scene] for scene in (0, 2, 3)]
+    expected = np.mean([a @ b for a, b in permutations(offsets, 2)])
+    assert gap_loss(Pooled(features, present, None), targets, Team()).item() == pytest.approx(expected, abs=1e-5)
+
+
+def test_smoothing_blends_a_patch_with_its_neighbours_and_spares_cls():
+    tokens = torch.randn(1, 1 + 16 * 16, 4, generator=torch.manual_seed(0))
+    smooth, grid = whole(tokens).smoothed(0.5).tokens[0], tokens[0, 1:].view(16, 16, 4)
+    assert torch.equal(smooth[0], tokens[0, 0])
+    torch.testing.assert_close(smooth[1 + 3 * 16], (grid[3, 0] + grid[2:5, :2].mean((0, 1))) / 2)
+
+
+@seeds
+def test_a_warp_is_affine_and_fills_its_frame(seed):
+    slant = 0.8 * torch.rand(2, 2, generator=torch.manual_seed(seed)) - 0.4
+    places = torch.stack(torch.meshgrid(*[torch.linspace(-1, 1, 200)] * 2, indexing="xy"))
+    found, expected = warped(places, slant), torch.einsum("ij,jhw->ihw", torch.eye(2) + slant, places)
+    torch.testing.assert_close(found, expected / expected.abs().max(), atol=0.01, rtol=0)
 
 
 @seeds

@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoModelForImageClassification, Trainer, Tr
 
 from omnivorous_hf import InputError, Labels, Predictor, Source, probe
 from omnivorous_hf.data.generated import generate_scene
-from omnivorous_hf.data.labelled import load_labelled
+from omnivorous_hf.data.labelling import load_labelled
 from omnivorous_hf.heads.modeling_head import feature_grids
 from omnivorous_hf.heads.storage import load_head
 
@@ -171,6 +171,7 @@ def test_bad_labels_get_a_clear_error(tiny_model, tmp_path, apart, spoil, cause)
     [
         "id,room\n0000,hall\n0001,den\n0002,hall\n",
         "0,hall\n1,den\n2,hall",
+        "0,hall\n1,den\n2,\uff48all.",
         "\ufeffRooms of 2026;;\r\n\r\nRoom ; File;\r\nhall ; 0000.PNG;\r\n"
         ";;\r\n den;rgb\\0001.png;\r\nHALL;0002.png;\r\nTotal;three;",
         ",file\t\n".replace("\t\n", ",room\n") + "0,0002,hall\n1,0001,den\n2,0000,hall\n",

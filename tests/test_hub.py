@@ -3,13 +3,14 @@ import html
 import json
 import os
 import runpy
+import socket
 import subprocess
 import sys
 import threading
 
 import pytest
 import torch
-from conftest import SHARED, needs_shared, save_view, stock_tokens, touch, write_scenes
+from conftest import REAL_MODEL, SHARED, needs_shared, save_view, stock_tokens, touch, write_scenes
 from fake_hub import Hub
 from huggingface_hub import ModelCard, constants
 from PIL import Image
@@ -17,6 +18,7 @@ from safetensors.torch import load_file
 from transformers import AutoModel, pipeline
 
 from omnivorous_hf import InputError, OmnivorousDinov2Model, evaluate, import_official, probe, push_to_hub, train
+from omnivorous_hf.model.modeling_omnivorous import load_model
 
 FROM_THE_HUB = """
 import sys; sys.modules["omnivorous_hf"] = None
@@ -45,6 +47,17 @@ def hub(monkeypatch):
 
 def files_of(hub, kind="model"):
     return hub.repos[kind, "org/name"]["files"]
+
+
+def test_a_cached_backbone_loads_with_no_network_and_no_retries(monkeypatch):
+    expected = load_model(REAL_MODEL).layernorm.weight
+    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("it waited for the network"))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+        assert torch.equal(load_model(REAL_MODEL).layernorm.weight, expected)
 
 
 def test_a_pushed_model_gives_the_same_outputs(omnivorous, hub, checkpoint, tmp_path):

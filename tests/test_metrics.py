@@ -67,6 +67,7 @@ def test_the_depth_loss(seed):
     assert losses.depth_loss(guess, label).item() == pytest.approx(expected, 1e-5)
 
 
-def test_the_likeliest_class_equals_that_of_all_enlarged_scores(seed):
-    logits = torch.randn(30, 3, 4, generator=torch.manual_seed(seed)) + torch.arange(30)[:, None, None] / 3
-    assert torch.equal(likeliest(logits, (31, 50)), F.interpolate(logits[None], (31, 50), mode="bilinear")[0].argmax(0))
+@pytest.mark.parametrize(("coarse", "size"), [((3, 4), (31, 50)), ((1, 1), (5, 3)), ((9, 7), (4, 20))])
+def test_the_likeliest_class_equals_that_of_all_enlarged_scores(seed, coarse, size):
+    logits = torch.randn(30, *coarse, generator=torch.manual_seed(seed)) + torch.arange(30)[:, None, None] / 3
+    assert torch.equal(likeliest(logits, size), F.interpolate(logits[None], size, mode="bilinear")[0].argmax(0))

@@ -64,6 +64,18 @@ def test_cached_gradients_are_those_of_the_whole_batch(uneven, tiny_model, tmp_p
     assert_equal_gradients(cached, gradients(uneven, tmp_path / "whole", tiny_model, recipe))
 
 
+@pytest.mark.parametrize("settings", [{"recipe": "fast"}, {"recipe": "paper"}, {"recipe": "fast", "lora_rank": 2}])
+def test_bfloat16_gives_nearly_the_gradients_of_float32(uneven, tiny_model, tmp_path, monkeypatch, settings):
+    monkeypatch.setattr("omnivorous_hf.training.passes.has_bfloat16", lambda _: True)
+    monkeypatch.setattr("omnivorous_hf.training.passes.NARROWEST", 0)
+    rough, exact = (
+        gradients(uneven, tmp_path / str(rounded), tiny_model, bfloat16=rounded, **settings)
+        for rounded in (True, False)
+    )
+    assert 1e-4 < (rough - exact).norm() / exact.norm() < 0.1
+    assert {weight.dtype for weight in load_file(tmp_path / "True/model.safetensors").values()} == {torch.float32}
+
+
 def test_two_processes_give_the_gradients_of_one(uneven, tiny_model, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     subprocess.run(

@@ -34,10 +34,10 @@ def read_classes(
     classes: dict[int, str] = {}
     spellings: dict[str, str] = {}
     for number, frame in rows.items():
-        name = " ".join(unicodedata.normalize("NFC", "".join(table[number][index : index + 1])).split())
+        name = " ".join(unicodedata.normalize("NFKC", "".join(table[number][index : index + 1])).split())
         if name.casefold() in BLANKS - {"none"}:
             continue
-        name = spellings.setdefault(name.casefold(), name)
+        name = spellings.setdefault(name.casefold().rstrip("."), name)
         if classes.setdefault(frame, name) != name:
             raise InputError(f"{path}, row {number + 1}: {table[number][key]} has two classes. Keep one.")
     return classes

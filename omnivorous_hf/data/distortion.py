@@ -1,10 +1,11 @@
-"""Photos made strange, as stand-ins for all the photos that the user's data does not hold."""
+"""Views made strange, as stand-ins for all the scenes that the user's data does not hold."""
 
 import math
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..model.resizing import resize_smooth
 
@@ -19,3 +20,11 @@ def distorted(photo: Tensor, random: np.random.Generator) -> Tensor:
     side = int(size / random.uniform(1, 3))
     smaller = photo[:, :side, :side] if random.random() < 0.5 else resize_smooth(photo, (side, side))
     return resize_smooth(smaller, (size, size))
+
+
+def warped(square: Tensor, slant: Tensor) -> Tensor:
+    """Turned, sheared and stretched by the identity plus `slant` (2, 2), and enlarged until it fills its frame."""
+    matrix = torch.eye(2) + slant
+    matrix = F.pad(matrix / matrix.abs().sum(1).max(), (0, 1))
+    grid = F.affine_grid(matrix[None], [1, *square.shape], align_corners=False)
+    return F.grid_sample(square[None], grid, "nearest", "border", align_corners=False)[0]

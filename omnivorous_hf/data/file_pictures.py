@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..devices import prefetch
 from ..model.encodings import unpacker
 from ..model.errors import InputError
 from ..model.files import ImageLike
 from ..model.image_processing_omnivorous import OmnivorousImageProcessor
 from ..model.modalities import get_modality
+from ..prefetching import prefetch
 from .skips import Unreadable
 
 FILES_THAT_REPAY_WORKERS, FILES_AHEAD = 16, 8
@@ -35,11 +35,8 @@ def file_pictures(
     modality = get_modality(modality).name
     unpacker(encoding, modality)
 
-    def draw(number: int) -> FilePicture | str:
-        try:
-            return FilePicture(number, *processor.quick_picture(images[number], modality, encoding))
-        except InputError as error:
-            return str(error)
+    def draw(number: int) -> FilePicture:
+        return FilePicture(number, *processor.quick_picture(images[number], modality, encoding))
 
     workers = None if len(images) >= FILES_THAT_REPAY_WORKERS else 0
     for drawn in prefetch(draw, range(len(images)), device, workers, FILES_AHEAD):

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..devices import prefetch
-from ..model.errors import InputError
+from ..prefetching import prefetch
 from .scenes import Row, Scenes
 from .skips import Skips
 from .windows import Window, centre_picture
@@ -23,13 +22,9 @@ def pictures_of(
     With `shifted`, every view but the first comes from its own seeded window.
     """
 
-    def draw(job: tuple[int, int | Row]) -> dict[str, Tensor] | str:
+    def draw(job: tuple[int, int | Row]) -> dict[str, Tensor]:
         number, scene = job
-        random = np.random.default_rng(number)
-        try:
-            views = scenes.read(scenes.fetch(scene))
-        except InputError as error:
-            return str(error)
+        random, views = np.random.default_rng(number), scenes.read(scenes.fetch(scene))
         return {
             name: centre_picture(values, name, size, Window.draw(random, *SHIFTED_WINDOW) if shifted and i else None)
             for i, (name, values) in enumerate(views.items())

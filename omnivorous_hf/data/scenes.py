@@ -84,8 +84,7 @@ class Scenes:
         """Up to `limit` scenes for `fetch`: spread evenly, or the first of a stream."""
         if self.count is None:
             return islice(chain.from_iterable(map(self.stream, range(self.rows.num_shards))), limit)
-        taken = min(limit, self.count)
-        return (index * self.count // taken for index in range(taken))
+        return spread_evenly(self.count, limit)
 
     def fetch(self, scene: int | Row) -> Row:
         """A scene is its index or, from a stream, the row itself."""
@@ -106,6 +105,11 @@ class Scenes:
 
     def present(self, row: Row) -> list[str]:
         return in_table_order(name for name in self.modalities if row[name] is not None)
+
+
+def spread_evenly(count: int, limit: int) -> Iterator[int]:
+    taken = min(limit, count)
+    return (index * count // taken for index in range(taken))
 
 
 def read_together(stored: list[StoredView]) -> list[Tensor]:

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from ..model.modalities import get_modality
-from ..model.resizing import centre_crop
+from ..model.resizing import crop_to_aspect
 
 
 class Window(NamedTuple):
@@ -29,14 +29,7 @@ class Window(NamedTuple):
         return square[:, top : top + side, left : left + side]
 
 
-def square_at(values: Tensor, position: float) -> Tensor:
-    """The largest square, from 0 at one end of the longer side to 1 at the other."""
-    side = min(values.shape[1:])
-    top, left = (int((length - side) * position) for length in values.shape[1:])
-    return values[:, top : top + side, left : left + side]
-
-
 def centre_picture(values: Tensor, modality: str, size: int, window: Window | None = None) -> Tensor:
     """What the processor makes of a view, or of a window of it, before standardising."""
     kind = get_modality(modality)
-    return kind.picture(kind.resize((window or Window()).cut(centre_crop(values)), (size, size)))
+    return kind.picture(kind.resize((window or Window()).cut(crop_to_aspect(values)), (size, size)))

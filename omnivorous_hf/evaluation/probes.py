@@ -4,7 +4,8 @@ import dataclasses
 import logging
 from typing import Any
 
-from ..data.labelled import Labelled, Labels, load_labelled
+from ..data.labelled import Labelled, Labels
+from ..data.labelling import load_labelled
 from ..data.sources import Source
 from ..heads.extraction import Extractor
 from ..heads.fitting import Fitted, fit_head

@@ -9,12 +9,13 @@ from torch import Tensor
 from xxhash import xxh128_digest
 
 from ..data.labelled import Labelled
-from ..devices import best_device, in_batches, prefetch
+from ..devices import best_device, in_batches
 from ..model.errors import InputError
 from ..model.image_processing_omnivorous import OmnivorousImageProcessor
 from ..model.modalities import get_modality
 from ..model.modeling_omnivorous import OmnivorousDinov2Model
 from ..model.precision import speed_up
+from ..prefetching import prefetch
 from ..shelf import Shelf
 from .modeling_head import DenseHead, PooledHead
 
@@ -29,12 +30,9 @@ def read_samples(
 ) -> Iterator[Sample]:
     """Of the scenes that have this modality."""
 
-    def read(number: int) -> Sample | str | None:
-        try:
-            if (pair := examples.read(number, modality, classes)) is None:
-                return None
-        except InputError as error:  # as text, which is not wrapped in the worker's traceback
-            return str(error)
+    def read(number: int) -> Sample | None:
+        if (pair := examples.read(number, modality, classes)) is None:
+            return None
         views = [pair[0], get_modality(modality).flip(pair[0])] if mirrored else pair[:1]
         return Sample(torch.stack([processor.picture(view, modality) for view in views]), pair[1])
 

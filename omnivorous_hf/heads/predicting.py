@@ -19,6 +19,7 @@ from ..model.errors import InputError
 from ..model.files import ImageLike
 from ..model.image_processing_omnivorous import OmnivorousImageProcessor
 from ..model.modalities import PHOTO
+from ..model.modeling_omnivorous import is_cached
 from ..model.precision import speed_up
 from ..outputs import OutputFolder
 from .storage import load_head
@@ -39,7 +40,9 @@ class Predictor:
     def __init__(self, head: str | PathLike, precision: str = "auto") -> None:
         self.model = load_head(head).to(best_device())
         self.task: str = self.model.config.omnivorous["task"]
-        self.processor = OmnivorousImageProcessor.from_pretrained(head)
+        self.processor = OmnivorousImageProcessor.from_pretrained(
+            head, local_files_only=is_cached(head, "preprocessor_config.json")
+        )
         speed_up(self.model.base_model.encoder, lambda pixels: self.model.base_model(pixels)[0], precision)
 
     def __call__(

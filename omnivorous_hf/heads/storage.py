@@ -7,7 +7,7 @@ from typing import Any
 from transformers import AutoModelForImageClassification, PreTrainedConfig
 
 from ..model.errors import InputError
-from ..model.modeling_omnivorous import FORMAT_VERSION, OmnivorousDinov2Model, check_loaded, loading_model
+from ..model.modeling_omnivorous import FORMAT_VERSION, OmnivorousDinov2Model, check_loaded, is_cached, loading_model
 from .configuration_head import OmnivorousHeadConfig
 from .fitting import Fitted
 from .tasks import get_task
@@ -42,6 +42,8 @@ def load_head(name: str | PathLike) -> Any:
         model_class: Any = (
             get_task(stored["omnivorous"]["task"]).model_class if is_ours else AutoModelForImageClassification
         )
-        model, report = model_class.from_pretrained(name, use_safetensors=True, output_loading_info=True)
+        model, report = model_class.from_pretrained(
+            name, use_safetensors=True, output_loading_info=True, local_files_only=is_cached(name, "model.safetensors")
+        )
     check_loaded(name, model, report)
     return model

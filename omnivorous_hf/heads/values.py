@@ -25,13 +25,15 @@ def values_at(task: str, coarse: Tensor, size: Sequence[int]) -> Tensor:
 
 def coloured(task: str, values: np.ndarray) -> Image.Image:
     """For the eye. Near is bright, and an id has the same colour in every picture."""
+    if task == "normals":
+        return Image.fromarray((127.5 * (values + 1)).astype(np.uint8))
+    entries = np.arange(256)
     if task == "depth":
-        nearness = -np.log(values)
-        colours = colormaps["magma"]((nearness - nearness.min()) / (np.ptp(nearness) + 1e-9), bytes=True)[..., :3]
-    elif task == "segmentation":
-        ids = np.arange(values.max() + 1)
-        palette = hsv_to_rgb(np.stack([ids * GOLDEN_RATIO % 1, 0.5 + ids % 2 * 0.3, 0.95 - ids % 3 * 0.2], axis=1))
-        colours = (255 * palette).astype(np.uint8)[values]
+        farness = np.log(values / values.min())
+        indices, palette = farness * (255 / (farness.max() + 1e-9)), colormaps["magma_r"](entries)[:, :3]
     else:
-        colours = (127.5 * (values + 1)).astype(np.uint8)
-    return Image.fromarray(colours)
+        hsv = [entries * GOLDEN_RATIO % 1, 0.5 + entries % 2 * 0.3, 0.95 - entries % 3 * 0.2]
+        indices, palette = values, hsv_to_rgb(np.stack(hsv, axis=1))
+    picture = Image.fromarray(indices.astype(np.uint8))  # with a palette, it is written several times faster
+    picture.putpalette((255 * palette).astype(np.uint8).tobytes())
+    return picture

@@ -31,7 +31,6 @@ class StaticInt8Linear(nn.Module):
         self.zero = nn.Buffer(torch.tensor(0, dtype=torch.uint8))
         self.zeros = nn.Buffer(torch.zeros(len(step), dtype=torch.int8))
         self.inputs_are_balanced = False
-        self.zeros = nn.Buffer(torch.zeros(len(step), dtype=torch.int8))
 
     def forward(self, inputs: Tensor) -> Tensor:
         levels = inputs if self.inputs_are_balanced else inputs * self.gain + self.shift

@@ -1,22 +1,19 @@
 """Files, PIL images and tensors to arrays, with every stored bit and no interpretation."""
 
 import io
-import math
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from .array_files import ARRAY_READERS, MAX_CHANNELS, MAX_PIXELS, check_size, read_tiff, too_large
 from .errors import InputError, first_line
 
-MAX_PIXELS = 80_000_000
-MAX_CHANNELS = 4
 SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".ppm", ".pgm"}
 SUFFIXES = PICTURE_SUFFIXES | {".tif", ".tiff", ".exr", ".pfm", ".npy", ".npz", ".h5", ".hdf5"}
@@ -49,7 +46,7 @@ def load(image: ImageLike, names: tuple[str, ...] = ()) -> Stored:
     except ImportError as error:
         raise InputError(f"this format needs another library: pip install {error.name}") from error
     except Image.DecompressionBombError as error:
-        raise _too_large() from error
+        raise too_large() from error
     except Exception as error:  # each decoder has exceptions of its own for a damaged file
         raise InputError(f"cannot be read ({first_line(error)}). Replace or remove it.") from error
     return stored._replace(values=_channels_last(stored.values))
@@ -90,28 +87,19 @@ def _load(image: ImageLike, names: tuple[str, ...]) -> Stored:
         start = file.read(8)
         file.seek(0)
         # By signature, because bytes from Parquet or WebDataset have no suffix.
-        for signature, reader in _ARRAY_READERS.items():
+        for signature, reader in ARRAY_READERS.items():
             if start.startswith(signature):
                 return Stored(reader(file, names))
         try:
             return _from_pillow(Image.open(file))
         except UnidentifiedImageError:
             if start[:2] in (b"II", b"MM"):  # float64, float16 and multi-channel float TIFF
-                return Stored(_read_tiff(file))
+                return Stored(read_tiff(file))
             raise InputError("not an image or an array. Replace or remove it.") from None
 
 
-def _too_large() -> InputError:
-    return InputError(f"larger than the limit of {MAX_PIXELS:,} pixels. Scale it down or cut it into tiles.")
-
-
-def _check_size(shape: tuple[int, ...]) -> None:
-    if math.prod(sorted(shape)[-2:]) > MAX_PIXELS or math.prod(shape) > MAX_PIXELS * MAX_CHANNELS:
-        raise _too_large()
-
-
 def _channels_last(values: np.ndarray) -> np.ndarray:
-    _check_size(values.shape)
+    check_size(values.shape)
     if values.ndim == 2:
         values = values[..., None]
     elif values.ndim == 3 and values.shape[0] <= MAX_CHANNELS < values.shape[2]:
@@ -125,7 +113,7 @@ def _channels_last(values: np.ndarray) -> np.ndarray:
 
 
 def _from_pillow(image: Image.Image) -> Stored:
-    _check_size(image.size)
+    check_size(image.size)
     exact = _read_past_pillow(image)
     jpeg = image.format == "JPEG"
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
@@ -154,75 +142,8 @@ def _read_past_pillow(image: Any) -> np.ndarray | None:
         return None
     wide_colour = ";16" in str(image.tile[0].args) and len(image.getbands()) > 1
     if image.format == "TIFF" and (wide_colour or (image.mode in ("F", "I") and image.tag_v2.prefix == b"MM")):
-        return _read_tiff(image.fp)
+        return read_tiff(image.fp)
     if wide_colour:
         image.fp.seek(0)
         return import_module("imagecodecs").png_decode(image.fp.read())
     return None
-
-
-def _read_tiff(file: IO[bytes]) -> np.ndarray:
-    file.seek(0)
-    with import_module("tifffile").TiffFile(file) as tiff:
-        _check_size(tiff.series[0].shape)
-        return tiff.asarray()
-
-
-def _choose(found: list[str], names: tuple[str, ...]) -> str:
-    chosen = found if len(found) == 1 else [name for name in found if name.rsplit("/", 1)[-1].lower() in names]
-    if len(chosen) != 1:
-        raise InputError(f"holds the arrays {found}. Keep one, or name the right one {names[:1]}.")
-    return chosen[0]
-
-
-def _read_npy(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
-    formats = np.lib.format
-    read_header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
-    _check_size(read_header(file)[0])
-    file.seek(0)
-    return formats.read_array(file, allow_pickle=False)
-
-
-def _read_npz(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
-    with np.load(file, allow_pickle=False) as archive, archive.zip.open(f"{_choose(archive.files, names)}.npy") as npy:
-        return _read_npy(npy, names)
-
-
-def _read_hdf5(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
-    with import_module("h5py").File(file) as archive:
-        paths: list[str] = []
-        archive.visit(paths.append)
-        array = archive[_choose([path for path in paths if getattr(archive[path], "ndim", 0) >= 2], names)]
-        _check_size(array.shape)
-        return array[()]
-
-
-def _read_exr(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
-    exr = import_module("OpenEXR")
-    low, high = exr.File(file, header_only=True).header()["dataWindow"]
-    _check_size(tuple(int(side) + 1 for side in high - low))
-    file.seek(0)
-    channels = {name: channel.pixels for name, channel in exr.File(file, separate_channels=True).channels().items()}
-    if "depth" in names and "Z" in channels and "X" not in channels:
-        return channels["Z"]
-    layers: dict[str, dict[str, np.ndarray]] = {}
-    for name, pixels in channels.items():
-        layer, _, channel = name.rpartition(".")
-        layers.setdefault(layer.replace(".", "/"), {})[channel] = pixels
-    planes = layers[_choose(list(layers), names)]
-    return np.dstack([planes[name] for name in sorted(planes, key="RGBXYZA".find)])
-
-
-def _read_colour_pfm(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
-    with import_module("netpbmfile").NetpbmFile(file) as pfm:
-        _check_size(pfm.shape)
-        return pfm.asarray()[::-1]
-
-
-_ARRAY_READERS: dict[bytes, Callable[[IO[bytes], tuple[str, ...]], np.ndarray]] = {
-    b"\x93NUMPY": _read_npy,
-    b"PK": _read_npz,
-    b"\x89HDF": _read_hdf5,
-    b"v/1\x01": _read_exr,
-    b"PF": _read_colour_pfm,
-}

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from transformers.image_processing_utils import BaseImageProcessor, BatchFeature, get_size_dict
 
+from .array_files import MAX_CHANNELS
 from .errors import InputError
-from .files import MAX_CHANNELS, ImageLike, reduced_jpeg
+from .files import ImageLike, reduced_jpeg
 from .modalities import PHOTO, get_modality
 from .painting import natural_colors
 from .reading import channels_first, read_map
-from .resizing import Size, centre_crop, enlarge, likeliest
+from .resizing import Size, crop_to_aspect, enlarge, likeliest
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -119,7 +120,7 @@ def _as_list(images: Any) -> list[ImageLike]:
 
 def _fit(values: Tensor, modality: str, sizes: dict[str, int], crop: bool, shape: Size | None = None) -> Tensor:
     height, width = shape or _output_shape(values, sizes, crop)
-    return get_modality(modality).resize(centre_crop(values, width / height) if crop else values, (height, width))
+    return get_modality(modality).resize(crop_to_aspect(values, width / height) if crop else values, (height, width))
 
 
 def _output_shape(values: Tensor, sizes: dict[str, int], crop: bool) -> Size:

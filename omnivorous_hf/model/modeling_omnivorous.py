@@ -26,6 +26,11 @@ else:
     _Backbone = object
 
 
+def first_patch_of(config: PreTrainedConfig) -> int:
+    """Where the patches start among the tokens: after CLS and any registers."""
+    return 1 + getattr(config, "num_register_tokens", 0)
+
+
 def drop_registers(tokens: Tensor, first_patch: int) -> Tensor:
     """CLS, then the patches."""
     return torch.cat([tokens[:, :1], tokens[:, first_patch:]], dim=1) if first_patch > 1 else tokens
@@ -102,8 +107,7 @@ class _Omnivorous(_Backbone):
 
     @property
     def first_patch(self) -> int:
-        """Where the patches start among the tokens: after CLS and any registers."""
-        return 1 + getattr(self.config, "num_register_tokens", 0)
+        return first_patch_of(self.config)
 
     @property
     def processor(self) -> OmnivorousImageProcessor:
@@ -191,6 +195,11 @@ def loading_model(name: str | PathLike) -> Iterator[None]:
         raise InputError(f"cannot load the model {name}: {first_line(error)}") from error
 
 
+def is_cached(name: str | PathLike, file: str, revision: str | None = None) -> bool:
+    """If so, load it with `local_files_only`: with no network, transformers retries its optional files for 23 s."""
+    return not Path(name).is_dir() and isinstance(try_to_load_from_cache(str(name), file, revision=revision), str)
+
+
 def load_model(name: str | PathLike, revision: str | None = None) -> OmnivorousDinov2Model:
     """Any DINOv2, with or without registers, in float32 with fused attention. Runs no remote code."""
     with loading_model(name):
@@ -198,5 +207,10 @@ def load_model(name: str | PathLike, revision: str | None = None) -> OmnivorousD
         if kind not in _CLASSES:
             raise InputError(f"{name} is no DINOv2 encoder: its type is {kind}. Use one, such as facebook/dinov2-base.")
         return _CLASSES[kind].from_pretrained(
-            str(name), revision=revision, dtype=torch.float32, attn_implementation="sdpa", use_safetensors=True
+            str(name),
+            revision=revision,
+            dtype=torch.float32,
+            attn_implementation="sdpa",
+            use_safetensors=True,
+            local_files_only=is_cached(name, "model.safetensors", revision),
         )

@@ -10,7 +10,7 @@ from transformers.dynamic_module_utils import custom_object_save
 from .files import ImageLike
 from .image_processing_omnivorous import OmnivorousImageProcessor
 from .modalities import PHOTO
-from .modeling_omnivorous import POOLINGS, drop_registers, pool
+from .modeling_omnivorous import POOLINGS, drop_registers, first_patch_of, pool
 from .precision import choose_precision, pictures_at_once, speed_up
 
 TASK = "omnivorous-embedding"
@@ -47,8 +47,7 @@ class OmnivorousPipeline(Pipeline):
             fast = self.fast_copies[precision] = copy.deepcopy(self.model)
             speed_up(fast.encoder, lambda pixels: fast(pixels)[0], precision)
         tokens = self.fast_copies[precision](**inputs).last_hidden_state
-        first_patch = 1 + getattr(self.model.config, "num_register_tokens", 0)
-        return {"vector": pool(drop_registers(tokens, first_patch), pooling)}
+        return {"vector": pool(drop_registers(tokens, first_patch_of(self.model.config)), pooling)}
 
     def postprocess(self, outputs: dict[str, Any]) -> list[float]:
         return outputs["vector"][0].tolist()

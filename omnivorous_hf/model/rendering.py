@@ -11,7 +11,7 @@ RELIEF = 0.17  # how much nearer than its surround, in log depth, a surface is t
 FAR = 0.1  # of the foreground's disparity; differences beyond it, such as those to the sky, count for little
 MASK_TINT = 0.3
 DETAIL_SIGMA, CONTRAST_SIGMA = 1 / 16, 1 / 12
-THERMAL_NOISE = 0.015  # of the frame's range; fainter detail is not raised
+THERMAL_NOISE = 0.045  # of the frame's range; fainter detail is not raised
 
 
 def render_unchanged(values: Tensor) -> Tensor:
@@ -47,9 +47,9 @@ def render_normals(normals: Tensor) -> Tensor:
 
 
 def render_thermal(values: Tensor) -> Tensor:
-    """Grey, with warm bright. Faint detail is raised, as it is what a photo shows too, and overall warmth is not."""
+    """Grey, with warm bright. Faint detail is raised, as it is what a photo shows too."""
     low, high = quantile(values, 0.005), quantile(values, 0.995)  # past a few hot or dead pixels
     warmth = fill_holes(((values - (low + high) / 2) / (high - low)).clamp(-0.5, 0.5))
     detail = warmth - blur(warmth, DETAIL_SIGMA)
     contrast = blur(detail.square(), CONTRAST_SIGMA).sqrt() + THERMAL_NOISE
-    return 0.5 + 0.15 * warmth + 0.4 * torch.tanh(0.7 * detail / contrast)
+    return 0.55 + 0.5 * warmth + 0.25 * torch.tanh(0.7 * detail / contrast)

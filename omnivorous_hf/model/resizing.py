@@ -40,21 +40,26 @@ def enlarge(values: Tensor, size: Sequence[int]) -> Tensor:
 
 @torch.no_grad()
 def likeliest(logits: Tensor, size: Sequence[int]) -> Tensor:
-    """The class with the highest enlarged score, one class at a time, since all would fill memory for a large photo."""
-    best = logits.new_full(tuple(size), -torch.inf, dtype=torch.float32)
-    ids = torch.zeros_like(best, dtype=torch.long)
-    # A class can win between coarse points only where its best nearby score reaches another's worst.
-    highest, lowest = (sign * F.max_pool2d(sign * logits.float(), 3, 1, 1) for sign in (1, -1))
-    for index in (highest >= lowest.amax(0)).flatten(1).any(1).nonzero().flatten().tolist():
-        scores = enlarge(logits[index, None], size)[0]
-        ids.masked_fill_(scores > best, index)
-        torch.maximum(best, scores, out=best)
+    """The class with the highest enlarged score, without enlarging them all, which is slow for a large photo."""
+    (height, width), rows = size, logits.shape[1]
+    wide = enlarge(logits, (rows, width)).permute(1, 2, 0).contiguous()
+    places = ((torch.arange(height, device=logits.device) + 0.5) * rows / height - 0.5).clamp(0, rows - 1)
+    winners = wide.argmax(2)
+    ids = winners[places.long()]
+    # Between two coarse rows the scores are linear, so a class that wins at both ends wins all the way.
+    for row in range(rows - 1):
+        band, contested = (places.long() == row).nonzero(), (winners[row] != winners[row + 1]).nonzero()[:, 0]
+        ends = wide[row : row + 2, contested]
+        rivals = (ends.amax(0) >= ends.amin(0).amax(1, keepdim=True)).any(0).nonzero()[:, 0]
+        if len(rivals):
+            above, below = ends[..., rivals]
+            ids[band, contested] = rivals[torch.lerp(above, below, places[band, None] - row).argmax(2)]
     return ids
 
 
-def centre_crop(values: Tensor, aspect: float = 1.0) -> Tensor:
-    """The largest centred window whose width is `aspect` times its height."""
+def crop_to_aspect(values: Tensor, aspect: float = 1.0, position: float = 0.5) -> Tensor:
+    """The largest window whose width is `aspect` times its height, from 0 at one end of the frame to 1 at the other."""
     height, width = values.shape[1:]
     rows, columns = min(height, max(1, round(width / aspect))), min(width, max(1, round(height * aspect)))
-    top, left = (height - rows) // 2, (width - columns) // 2
+    top, left = int((height - rows) * position), int((width - columns) * position)
     return values[:, top : top + rows, left : left + columns]

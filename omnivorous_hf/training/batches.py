@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.distortion import distorted
+from ..data.distortion import distorted, warped
 from ..data.holes import with_holes
 from ..data.scenes import SEQUENCE, Scenes
-from ..data.windows import Window, square_at
+from ..data.windows import Window
 from ..model.errors import InputError
 from ..model.modalities import PHOTO, get_modality
-from ..model.resizing import resize_smooth
+from ..model.resizing import crop_to_aspect, resize_smooth
 from .recipe import Recipe
 from .sampling import Draw
 
@@ -23,6 +23,7 @@ from .sampling import Draw
 RENDER_SIZE = 224
 HOLE_SHARES = (0.1, 0.35)
 PHOTOMETRIC_CHANGES = 4
+FEW_SCENES = 400  # these get learnt by heart unless they are warped; on more, warping only slows learning
 STEPS_BEFORE_FORGETTING = 100  # until then, distorted photos would only cost time
 
 
@@ -102,12 +103,18 @@ class ChunkMaker:
         flip = recipe.flip and random.random() < 0.5
         varied = draw.is_repeat or not recipe.plain_first_pass
         painted = recipe.natural_colors and names[0] == PHOTO
+        is_warped = recipe.warp and varied and (source.count or math.inf) < FEW_SCENES
+        slant = torch.from_numpy(random.uniform(-recipe.warp, recipe.warp, (2, 2))).float() if is_warped else None
         for slot, (name, values) in enumerate(views.items()):
             # Painting takes its colours pixel by pixel, so it needs the photo's own window.
-            window = Window.draw(random, recipe.smallest_window) if slot and not painted else Window()
-            kind, square = get_modality(name), crop.cut(square_at(values, position))
+            is_whole = not slot or painted or random.random() < recipe.whole_maps
+            window = Window() if is_whole else Window.draw(random, recipe.smallest_window)
+            kind, square = get_modality(name), crop.cut(crop_to_aspect(values, position=position))
             side = size if painted or name == PHOTO else max(size, min(2 * size, RENDER_SIZE))
-            values = kind.resize(window.cut(kind.flip(square) if flip else square), (side, side))
+            square = kind.flip(square) if flip else square
+            if slant is not None:  # at a size where picking the nearest pixel does not show
+                square = warped(kind.resize(square, (2 * max(side, RENDER_SIZE),) * 2), slant)
+            values = kind.resize(window.cut(square), (side, side))
             if kind.has_holes and random.random() < recipe.holes:
                 values = with_holes(values, random.uniform(*HOLE_SHARES), random)
             if painted and slot:

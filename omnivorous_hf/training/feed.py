@@ -7,7 +7,8 @@ from contextlib import closing
 from itertools import count, islice
 
 from ..data.scenes import Scenes
-from ..devices import count_workers, prefetch
+from ..model.errors import InputError
+from ..prefetching import count_workers, prefetch
 from .batches import Chunk, ChunkMaker, Plan, count_slots
 from .learner import Learner
 from .sampling import draw_scenes
@@ -45,6 +46,8 @@ def feed(learner: Learner, sources: list[Scenes], schedule: Schedule, batch: int
     with closing(prefetch(maker, plans(), learner.device, workers, ahead)) as made:
         chunks: list[Chunk] = []
         for chunk in made:
+            if isinstance(chunk, str):
+                raise InputError(chunk)
             chunks.append(chunk)
             if sum(len(chunk.notes) for chunk in chunks) == share:
                 yield chunks

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .batches import Chunk
 from .negatives import NegativeQueue, Pooled
-from .objective import alignment_loss
+from .objective import alignment_loss, gap_loss
 from .passes import Passes, Summary
 from .team import Team
 
@@ -48,13 +48,15 @@ class Learner:
         summary = self._summarise(chunks, step)
         present, places = (torch.cat([chunk.noted(name) for chunk in chunks]) for name in ("present", "place"))
         batch = Pooled(team.gather(summary.pooled), team.gather(present.byte()).bool(), team.gather(places))
+        teacher_cls, teacher_mean = team.gather(summary.taught).unbind(1)
         temperature = self.log_temperature.exp().clamp(max=MAX_TEMPERATURE)
         alignment = alignment_loss(batch, self.queue.exchange(batch), summary.matched, temperature, self.recipe, team)
+        alignment = alignment + self.recipe.gap_weight * gap_loss(batch, teacher_mean, team)
         anchor = summary.anchor.sum() / batch.present.sum().clamp(min=1)
         self.accelerator.backward(alignment + anchor)
         losses = torch.stack([alignment, anchor]).detach()
         team.add_up([losses, *(weight.grad for weight in self.weights if weight.grad is not None)])
-        cls = torch.stack([batch.features[:, 0, 0].detach(), team.gather(summary.teacher_cls)])
+        cls = torch.stack([batch.features[:, 0, 0].detach(), teacher_cls])
         return torch.cat([losses, _compare(cls, batch.present[:, 0])])
 
     def state(self) -> dict[str, Tensor]:

@@ -14,6 +14,8 @@ from .negatives import Pooled, related_scenes
 from .recipe import Recipe
 from .team import Team
 
+FINE_GRID = 12  # patches along a side
+
 
 class View(NamedTuple):
     """One view of each scene."""
@@ -24,6 +26,18 @@ class View(NamedTuple):
     def pooled(self) -> Tensor:
         """Unit vectors (scenes, 2, width): CLS and the patch mean."""
         return F.normalize(torch.stack([pool(self.tokens, "cls"), pool(self.tokens, "patch_mean")], dim=1), dim=2)
+
+    def smoothed(self, share: float) -> "View":
+        """Each patch blended with its neighbours; less so on a coarse grid, where they show other things."""
+        if not share:
+            return self
+        patches, side = self.tokens[:, 1:], math.isqrt(self.tokens.shape[1] - 1)
+        around = F.avg_pool2d(patches.mT.unflatten(2, (side, side)), 3, 1, 1, count_include_pad=False).flatten(2).mT
+        blended = torch.lerp(patches, around, share * min(1, side / FINE_GRID))
+        return self._replace(tokens=torch.cat([self.tokens[:, :1], blended], dim=1))
+
+    def patches(self, patches: Tensor) -> Tensor:
+        return self.tokens.index_select(1, 1 + patches)
 
     def patches_under(self, other: "View", patches: Tensor) -> Tensor:
         """This view's features at the spots where the other view has these patches."""
@@ -39,7 +53,7 @@ class View(NamedTuple):
 
 def matched_patches(views: list[View], patches: Tensor) -> Tensor:
     """Unit vectors (scenes, pairs of views, 2, patches, width) of the same spots in both views."""
-    pairs = [(a.patches_under(b, patches), b.tokens[:, 1 + patches]) for a, b in combinations(views, 2)]
+    pairs = [(a.patches_under(b, patches), b.patches(patches)) for a, b in combinations(views, 2)]
     return F.normalize(torch.stack([torch.stack(pair, dim=1) for pair in pairs], dim=1), dim=4)
 
 
@@ -48,7 +62,7 @@ def anchor_losses(views: list[View], targets: list[View], patches: Tensor, recip
     losses = []
     for slot, (view, target) in enumerate(zip(views, targets, strict=True)):
         cls = 1 - F.cosine_similarity(view.tokens[:, 0], target.tokens[:, 0], dim=-1)
-        patch = 1 - F.cosine_similarity(view.tokens[:, 1 + patches], target.patches_under(view, patches), dim=-1)
+        patch = 1 - F.cosine_similarity(view.patches(patches), target.patches_under(view, patches), dim=-1)
         if slot:
             losses.append(recipe.map_anchor_weight * (cls + patch.mean(1)))
         else:
@@ -84,6 +98,18 @@ def alignment_loss(
         losses.append((loss * team.own(both)).sum())
         counts.append(both.sum())
     return torch.stack(losses).sum() / torch.stack(counts).sum().clamp(min=1)
+
+
+def gap_loss(batch: Pooled, targets: Tensor, team: Team) -> Tensor:
+    """This process's part of the squared offset that maps' patch means have in common from `targets` (scenes, width).
+
+    It is the mean product of two scenes' offsets, to which what differs between scenes adds nothing.
+    """
+    present = batch.present[:, 1:]
+    offsets = (batch.features[:, 1:, 1] - targets[:, None]) * present[..., None]
+    own, scenes = team.own(offsets), present.sum(0)
+    products = (own * (offsets.sum(0) - own)).sum((0, 2))
+    return (products / (scenes * (scenes - 1)).clamp(min=1)).mean()
 
 
 def _patches_per_group(patches: int, scenes: int, limit: int | None) -> int:

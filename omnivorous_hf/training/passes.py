@@ -1,20 +1,21 @@
 """A chunk of scenes through trunk, teacher and adapter, down to the little that the losses read."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..devices import autocast
 from ..model.allocator import keep_freed_memory
+from ..model.attention import use_suited_attention
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher, drop_registers
-from ..model.precision import CPU_TOKENS_AT_ONCE
+from ..model.precision import CPU_TOKENS_AT_ONCE, NARROWEST, has_bfloat16
 from .batches import Chunk
 from .colours import recolour
 from .objective import View, anchor_losses, matched_patches
@@ -28,17 +29,29 @@ class Summary(NamedTuple):
     pooled: Tensor  # (scenes, slots, 2, width)
     matched: Tensor  # (scenes, pairs of slots, 2, patches, width)
     anchor: Tensor  # a loss per picture
-    teacher_cls: Tensor  # (scenes, width), of the first view
+    taught: Tensor  # (scenes, 2, width): the teacher's pooled first view
+
+
+def _for_autocast(part: nn.Module) -> nn.Module:
+    """A twin that shares its weights, but for the frozen matrices, which autocast would convert in every pass."""
+    frozen = {
+        layer.weight for layer in part.modules() if isinstance(layer, nn.Linear) and not layer.weight.requires_grad
+    }
+    weights = {id(w): nn.Parameter(w.bfloat16(), False) if w in frozen else w for w in part.parameters()}
+    return copy.deepcopy(part, weights)
 
 
 class Passes:
     def __init__(self, model: OmnivorousDinov2Model, teacher: Teacher, recipe: Recipe) -> None:
         self.model, self.teacher, self.recipe, self.device = model, teacher, recipe, model.device
-        self.run_trunk: Callable[..., Tensor] = model.trunk
-        self.run_adapter: Callable[..., Tensor] = model.adapter
-        self.run_teacher: Callable[..., Tensor] = teacher
         self.processor = model.processor
         keep_freed_memory()
+        self.bfloat16 = recipe.bfloat16 and has_bfloat16(self.device) and model.config.hidden_size >= NARROWEST
+        parts: list[Any] = [model.trunk, model.adapter, teacher]
+        if self.bfloat16 and self.device.type == "cpu":
+            parts = list(map(_for_autocast, parts))
+            use_suited_attention(nn.ModuleList(parts))
+        self.run_trunk, self.run_adapter, self.run_teacher = parts
 
     def compile(self) -> None:
         self.run_trunk, self.run_adapter, self.run_teacher = map(
@@ -59,7 +72,7 @@ class Passes:
         pixels = torch.zeros(4 if self.device.type == "cpu" else 64, 3, size, size, device=self.device)
         for _ in range(2):  # the first pass warms up
             start = time.perf_counter()
-            with autocast(self.device):
+            with self._autocast():
                 self.run_adapter(self.run_trunk(pixels)).sum().item()
         forward = (time.perf_counter() - start) / len(pixels)
         upper = 1 - self.model.frozen_blocks / self.model.config.num_hidden_layers
@@ -89,31 +102,37 @@ class Passes:
         taught, count = extra + sum(present[: taught_slots * scenes]), self.count_patches(pixels.shape[-1])
         with torch.no_grad():
             hidden = self._run(self.run_trunk, count, pixels)
-            with self._pruned(self.teacher.top, self.teacher.first_patch, patches, count):
+            with self._pruned(self.run_teacher.top, self.teacher.first_patch, patches, count):
                 teacher_tokens = self._run(self.run_teacher, count, pixels[:taught], hidden[:taught])
-            extra_target, *targets = views(teacher_tokens, self.teacher.first_patch, taught_slots)
+            taught_views = views(teacher_tokens, self.teacher.first_patch, taught_slots)
+            extra_target, *targets = (view.smoothed(recipe.target_smoothing) for view in taught_views)
 
         def adapt(hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            with self._pruned(self.model.adapter, self.model.first_patch, patches, count):
+            with self._pruned(self.run_adapter, self.model.first_patch, patches, count):
                 copies, *student = views(self._run(self.run_adapter, count, hidden), self.model.first_patch, slots)
             anchor = anchor_losses(student, targets * (slots // taught_slots), patches, recipe) * chunk.noted("present")
             anchor = torch.cat([anchor.flatten(), anchor_losses([copies], [extra_target], patches, recipe).flatten()])
             return torch.stack([view.pooled() for view in student], dim=1), matched_patches(student, patches), anchor
 
         pooled, matched, anchor = adapt(hidden) if keep_activations else checkpoint(adapt, hidden, use_reentrant=False)
-        return Summary(pooled, matched, anchor, targets[0].pooled()[:, 0])
+        return Summary(pooled, matched, anchor, targets[0].pooled())
 
     def _pruned(self, top: nn.Sequential, first: int, patches: Tensor, count: int) -> AbstractContextManager[None]:
         """Where the losses read only CLS and the sampled patches, the last MLP skips the rest.
 
         Not on a GPU, where hooks that come and go would undo compilation.
         """
-        if self.recipe.mean_weight or self.recipe.smallest_window < 1 or self.device.type != "cpu" or len(top) < 2:
+        recipe = self.recipe
+        reads_all = recipe.mean_weight or recipe.gap_weight or recipe.target_smoothing or recipe.smallest_window < 1
+        if reads_all or self.device.type != "cpu" or len(top) < 2:
             return nullcontext()
         kept = torch.cat([patches.new_zeros(1), first + patches])
         return only_tokens(top[-2].get_submodule("mlp"), kept, first + count)
 
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
     def _run(self, part: Callable[..., Tensor], tokens: int, *inputs: Tensor) -> Tensor:
         pieces = math.ceil(len(inputs[0]) * tokens / CPU_TOKENS_AT_ONCE) if self.device.type == "cpu" else 1
-        with autocast(self.device):
+        with self._autocast():
             return torch.cat([part(*piece) for piece in zip(*(x.chunk(pieces) for x in inputs), strict=True)])

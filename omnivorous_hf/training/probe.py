@@ -6,7 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..data.labelled import Labelled, Labels, load_labelled
+from ..data.labelled import Labelled, Labels
+from ..data.labelling import load_labelled
 from ..data.sources import Location, Source, as_sources
 from ..devices import best_device
 from ..heads import fitting

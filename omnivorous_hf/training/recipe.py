@@ -44,16 +44,15 @@ class Recipe:
     max_seconds: Positive | None = None
     batch_size: Annotated[int, Field(ge=2, le=16_384)] | None = None
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (
-        Stage(84, until_share=0.6, until_step=350),
-        Stage(126, until_step=550),
-        Stage(168, until_step=800),
+        Stage(98, until_share=0.55, until_step=600),
+        Stage(168, until_step=1200),
         Stage(224),
     )
     final_size: Size | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
     # What learns
-    frozen_share: Decay = 5 / 12
+    frozen_share: Decay = 1 / 3
     frozen_blocks: Annotated[int, Field(ge=0)] | None = None
     new_blocks: Annotated[int, Field(ge=0, le=48)] = 0
     trained_layers: Literal["attention", "all"] = "attention"
@@ -64,7 +63,9 @@ class Recipe:
     random_crop: bool = True
     smallest_crop: Annotated[float, Field(ge=0.2, le=1)] = 0.65
     flip: bool = True
+    warp: Annotated[float, Field(ge=0, le=0.4)] = 0.17
     smallest_window: Annotated[float, Field(ge=0.55, le=1)] = 0.7
+    whole_maps: Share = 0.3
     holes: Share = 0.35
     map_gamma: Share = 0.3
     brightness: Share = 0.15
@@ -80,10 +81,12 @@ class Recipe:
     photo_anchor_weight: Weight = 120.0
     map_anchor_weight: Weight = 6.0
     photo_cls_emphasis: Weight = 3.0
+    target_smoothing: Share = 0.7
     distort_every: Count | None = 8
     cls_weight: Weight = 1.0
     patch_weight: Weight = 1.0
     mean_weight: Weight = 2.5
+    gap_weight: Weight = 25.0
     patches: Count = 64
     patch_negatives: Count | None = 4096
     queue: Annotated[int, Field(ge=0, le=65_536)] = 256
@@ -93,10 +96,11 @@ class Recipe:
 
     # Optimiser
     lr: Positive = 7e-5
-    betas: tuple[Decay, Decay] = (0.8, 0.95)
+    betas: tuple[Decay, Decay] = (0.5, 0.95)
     weight_decay: Weight = 0.0
     warmup_steps: Annotated[int, Field(ge=0)] = 3
     linear_decay: bool = True
+    bfloat16: bool = True
 
     def count_frozen(self, blocks: int) -> int:
         """Of a backbone with this many blocks."""

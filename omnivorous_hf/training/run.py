@@ -109,14 +109,8 @@ def train(
     progress.setup_seconds = progress.setup_seconds or progress.seconds
 
     def save(folder: OutputFolder, progress: Progress) -> Record:
-        record = dataclasses.asdict(progress) | {
-            "skipped": len(skips.problems),
-            "modalities": in_table_order(name for scenes in sources for name in scenes.modalities),
-            "data": [{"name": scenes.title, "scenes": scenes.count} for scenes in sources],
-            "validation": checks.latest if checks and folder.path == path else {},
-            "recipe": dataclasses.asdict(recipe),
-            "inputs": inputs,
-        }
+        figures = checks.latest if checks and folder.path == path else {}
+        record = _record(recipe, sources, progress, skips) | {"validation": figures, "inputs": inputs}
         with folder.writing() as staging:
             trainable.merge(staging / ADAPTER)
             save_encoder(staging, student, frozen, record)
@@ -141,6 +135,15 @@ def train(
             *(path, progress.steps, progress.seconds, progress.scenes / progress.seconds, record["skipped"]),
         )
     return record
+
+
+def _record(recipe: Recipe, sources: list[Scenes], progress: Progress, skips: Skips) -> Record:
+    return dataclasses.asdict(progress) | {
+        "skipped": len(skips.problems),
+        "modalities": in_table_order(name for scenes in sources for name in scenes.modalities),
+        "data": [{"name": scenes.title, "scenes": scenes.count} for scenes in sources],
+        "recipe": dataclasses.asdict(recipe),
+    }
 
 
 def _load_models(

@@ -11,7 +11,7 @@ from .recipe import Recipe
 from .schedule import Schedule
 
 CPU_SCENES, GPU_SCENES = 8, 64  # per process: the default batch, and the most in one chunk
-PASSES, FEWEST_STEPS, MOST_STEPS = 2, 150, 5_000
+PASSES, FEWEST_STEPS, MOST_STEPS = 2, 300, 5_000
 CPU_ACTIVATION_BYTES, GPU_ACTIVATION_SHARE = 3e9, 0.5
 
 

@@ -10,7 +10,9 @@ max_views: null
 random_crop: false
 smallest_crop: 1
 flip: false
+warp: 0
 smallest_window: 1
+whole_maps: 1
 holes: 0
 map_gamma: 0
 brightness: 0.1
@@ -25,10 +27,12 @@ map_target: itself
 photo_anchor_weight: 10
 map_anchor_weight: 10
 photo_cls_emphasis: 1
+target_smoothing: 0
 distort_every: null
 cls_weight: 1
 patch_weight: 1
 mean_weight: 0
+gap_weight: 0
 patches: 64
 patch_negatives: null
 queue: 0
