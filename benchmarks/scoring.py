@@ -16,6 +16,7 @@ from omnivorous_hf.data.previews import pictures_of
 from omnivorous_hf.data.scenes import Scenes
 from omnivorous_hf.evaluation.retrieval import ranks
 from omnivorous_hf.model.modeling_omnivorous import load_model
+from omnivorous_hf.model.precision import speed_up
 
 SMALL = "facebook/dinov2-small"
 COMMAND = (sys.executable, "-m", "omnivorous_hf")
@@ -38,9 +39,10 @@ def shifted_pictures(scenes: Scenes, size: int = 224, limit: int = sys.maxsize) 
 
 
 @torch.no_grad()
-def encode(checkpoint: str | Path, pictures: Tensor) -> Tensor:
+def encode(checkpoint: str | Path, pictures: Tensor, precision: str = "auto") -> Tensor:
     """(pictures, 2, width): the patch mean and CLS."""
     model = load_model(checkpoint).to("cuda" if torch.cuda.is_available() else "cpu")
+    speed_up(model.encoder, model.tokens, precision)
     pixels = OmnivorousImageProcessor().standardize(pictures)
     tokens = (model.tokens(piece.to(model.device)).cpu() for piece in pixels.split(8))
     return torch.cat([torch.stack([piece[:, 1:].mean(1), piece[:, 0]], dim=1) for piece in tokens])
@@ -52,9 +54,10 @@ def recall_at_1(views: list[Tensor]) -> float:
 
 def score(checkpoint: str | Path, teacher: str, pictures: dict[str, Tensor]) -> dict[str, float]:
     views = [encode(checkpoint, batch) for batch in pictures.values()]
-    taught = encode(teacher, next(iter(pictures.values()))[::FIDELITY_STRIDE])
+    photos = next(iter(pictures.values()))[::FIDELITY_STRIDE]
+    ours, taught = (encode(model, photos, "float32")[:, 1] for model in (checkpoint, teacher))
     return {
         "shifted_r1": recall_at_1([view[:, 0] for view in views]),
         "shifted_r1_cls": recall_at_1([view[:, 1] for view in views]),
-        "fidelity_cls": F.cosine_similarity(views[0][::FIDELITY_STRIDE, 1], taught[:, 1]).mean().item(),
+        "fidelity_cls": F.cosine_similarity(ours, taught).mean().item(),
     }

@@ -35,6 +35,17 @@ def test_the_paper_recipe_changes_the_adapter_and_nothing_else(tiny_model, frame
     assert changed_weights(tiny_model, tmp_path) == adapter
 
 
+def test_only_photos_that_are_seen_again_turn_to_night(frames):
+    def pictures(night, is_repeat):
+        maker = ChunkMaker([load_scenes(frames)], load_recipe(night=night))
+        return maker(Plan(0, 28, 0, [Draw(0, row, row, is_repeat) for row in range(8)])).pictures
+
+    day, night = pictures(0, True), pictures(1, True)
+    assert night[0].median() < 0.7 * day[0].median()
+    assert torch.equal(night[1:], day[1:])
+    assert torch.equal(pictures(1, False), pictures(0, False))
+
+
 def test_the_fast_recipe_leaves_the_trunk(tiny_model, checkpoint):
     changed = changed_weights(tiny_model, checkpoint)
     assert "encoder.layer.1.attention.attention.query.weight" in changed

@@ -28,3 +28,17 @@ def warped(square: Tensor, slant: Tensor) -> Tensor:
     matrix = F.pad(matrix / matrix.abs().sum(1).max(), (0, 1))
     grid = F.affine_grid(matrix[None], [1, *square.shape], align_corners=False)
     return F.grid_sample(square[None], grid, "nearest", "border", align_corners=False)[0]
+
+
+def at_night(photo: Tensor, random: np.random.Generator) -> Tensor:
+    """A square (3, size, size) in [0, 1]: dark, lit unevenly in one colour, and with a few glaring lamps."""
+
+    def uniform(low: float, high: float, *shape: int) -> Tensor:
+        return torch.from_numpy(random.uniform(low, high, shape)).float()
+
+    size = photo.shape[-1]
+    light = resize_smooth(uniform(0.1, 1, 1, 3, 3), (size, size)) * uniform(0.5, 1, 3, 1, 1)
+    photo, axis = photo ** random.uniform(1, 2.5) * light, torch.linspace(0, 1, size)
+    for y, x, radius in random.uniform([0, 0, 0.01], [1, 1, 0.05], (random.integers(6), 3)).tolist():
+        photo += uniform(0.5, 1.3, 3, 1, 1) / (1 + ((axis[:, None] - y) ** 2 + (axis - x) ** 2) / radius**2)
+    return photo.clamp(0, 1)

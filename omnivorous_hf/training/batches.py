@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.distortion import distorted, warped
+from ..data.distortion import at_night, distorted, warped
 from ..data.holes import with_holes
 from ..data.scenes import SEQUENCE, Scenes
 from ..data.windows import Window
@@ -23,7 +23,7 @@ from .sampling import Draw
 RENDER_SIZE = 224
 HOLE_SHARES = (0.1, 0.35)
 PHOTOMETRIC_CHANGES = 4
-FEW_SCENES = 400  # these get learnt by heart unless they are warped; on more, warping only slows learning
+FEW_SCENES = 400  # fewer get learnt by heart unless they are changed much; on more, that only slows learning
 STEPS_BEFORE_FORGETTING = 100  # until then, distorted photos would only cost time
 
 
@@ -103,8 +103,8 @@ class ChunkMaker:
         flip = recipe.flip and random.random() < 0.5
         varied = draw.is_repeat or not recipe.plain_first_pass
         painted = recipe.natural_colors and names[0] == PHOTO
-        is_warped = recipe.warp and varied and (source.count or math.inf) < FEW_SCENES
-        slant = torch.from_numpy(random.uniform(-recipe.warp, recipe.warp, (2, 2))).float() if is_warped else None
+        is_scarce = varied and (source.count or math.inf) < FEW_SCENES
+        slant = torch.from_numpy(random.uniform(-recipe.warp, recipe.warp, (2, 2))).float() if is_scarce else None
         for slot, (name, values) in enumerate(views.items()):
             # Painting takes its colours pixel by pixel, so it needs the photo's own window.
             is_whole = not slot or painted or random.random() < recipe.whole_maps
@@ -112,7 +112,7 @@ class ChunkMaker:
             kind, square = get_modality(name), crop.cut(crop_to_aspect(values, position=position))
             side = size if painted or name == PHOTO else max(size, min(2 * size, RENDER_SIZE))
             square = kind.flip(square) if flip else square
-            if slant is not None:  # at a size where picking the nearest pixel does not show
+            if slant is not None and recipe.warp:  # at a size where picking the nearest pixel does not show
                 square = warped(kind.resize(square, (2 * max(side, RENDER_SIZE),) * 2), slant)
             values = kind.resize(window.cut(square), (side, side))
             if kind.has_holes and random.random() < recipe.holes:
@@ -123,5 +123,7 @@ class ChunkMaker:
                 gamma = math.exp(recipe.map_gamma * random.uniform(-1, 1)) if slot and varied else 1
                 pictures[slot] = resize_smooth(kind.picture(values), (size, size)) ** gamma
             notes.present[slot], notes.windows[slot] = True, window
+        if is_scarce and names[0] == PHOTO and random.random() < recipe.night:
+            pictures[0] = at_night(pictures[0], random)
         sequence = zlib.crc32(repr((draw.source, str(row.get(SEQUENCE)))).encode())
         return notes._replace(has_photo=names[0] == PHOTO, place=(sequence, draw.position, source.reach))

@@ -64,6 +64,7 @@ class Recipe:
     smallest_crop: Annotated[float, Field(ge=0.2, le=1)] = 0.65
     flip: bool = True
     warp: Annotated[float, Field(ge=0, le=0.4)] = 0.17
+    night: Share = 0.4
     smallest_window: Annotated[float, Field(ge=0.55, le=1)] = 0.7
     whole_maps: Share = 0.3
     holes: Share = 0.35

@@ -11,6 +11,7 @@ random_crop: false
 smallest_crop: 1
 flip: false
 warp: 0
+night: 0
 smallest_window: 1
 whole_maps: 1
 holes: 0
