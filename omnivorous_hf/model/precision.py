@@ -56,8 +56,12 @@ class Bfloat16Linear(nn.Module):
         super().__init__()
         self.weight = layer.weight.detach().bfloat16()
         self.bias = None if layer.bias is None else layer.bias.detach().bfloat16()
+        if self.weight.is_cpu and has_bfloat16(self.weight.device) and torch.backends.mkldnn.is_available():
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, CPU_TOKENS_AT_ONCE)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self.weight.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise(inputs.bfloat16(), self.weight, self.bias, "none", [], "")
         return F.linear(inputs.bfloat16(), self.weight, self.bias)
 
 
