@@ -13,7 +13,7 @@ flip: false
 warp: 0
 night: 0
 smallest_window: 1
-whole_maps: 1
+whole_maps: 0
 holes: 0
 map_gamma: 0
 brightness: 0.1
