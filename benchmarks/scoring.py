@@ -39,7 +39,7 @@ def shifted_pictures(scenes: Scenes, size: int = 224, limit: int = sys.maxsize) 
 
 
 @torch.no_grad()
-def encode(checkpoint: str | Path, pictures: Tensor, precision: str = "auto") -> Tensor:
+def encode(checkpoint: str | Path, pictures: Tensor, precision: str = "float32") -> Tensor:
     """(pictures, 2, width): the patch mean and CLS."""
     model = load_model(checkpoint).to("cuda" if torch.cuda.is_available() else "cpu")
     speed_up(model.encoder, model.tokens, precision)
@@ -53,9 +53,9 @@ def recall_at_1(views: list[Tensor]) -> float:
 
 
 def score(checkpoint: str | Path, teacher: str, pictures: dict[str, Tensor]) -> dict[str, float]:
-    views = [encode(checkpoint, batch) for batch in pictures.values()]
+    views = [encode(checkpoint, batch, "auto") for batch in pictures.values()]
     photos = next(iter(pictures.values()))[::FIDELITY_STRIDE]
-    ours, taught = (encode(model, photos, "float32")[:, 1] for model in (checkpoint, teacher))
+    ours, taught = (encode(model, photos)[:, 1] for model in (checkpoint, teacher))
     return {
         "shifted_r1": recall_at_1([view[:, 0] for view in views]),
         "shifted_r1_cls": recall_at_1([view[:, 1] for view in views]),

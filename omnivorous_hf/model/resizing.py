@@ -44,11 +44,11 @@ def likeliest(logits: Tensor, size: Sequence[int]) -> Tensor:
     (height, width), rows = size, logits.shape[1]
     wide = enlarge(logits, (rows, width)).permute(1, 2, 0).contiguous()
     places = ((torch.arange(height, device=logits.device) + 0.5) * rows / height - 0.5).clamp(0, rows - 1)
-    winners = wide.argmax(2)
-    ids = winners[places.long()]
+    winners, row_above = wide.argmax(2), places.long()
+    ids = winners[row_above]
     # Between two coarse rows the scores are linear, so a class that wins at both ends wins all the way.
     for row in range(rows - 1):
-        band, contested = (places.long() == row).nonzero(), (winners[row] != winners[row + 1]).nonzero()[:, 0]
+        band, contested = (row_above == row).nonzero(), (winners[row] != winners[row + 1]).nonzero()[:, 0]
         ends = wide[row : row + 2, contested]
         rivals = (ends.amax(0) >= ends.amin(0).amax(1, keepdim=True)).any(0).nonzero()[:, 0]
         if len(rivals):

@@ -23,6 +23,11 @@ class View(NamedTuple):
     tokens: Tensor  # (scenes, 1 + patches, width), CLS first
     windows: Tensor  # (scenes, 3): top, left and side
 
+    @property
+    def side(self) -> int:
+        """In patches."""
+        return math.isqrt(self.tokens.shape[1] - 1)
+
     def pooled(self) -> Tensor:
         """Unit vectors (scenes, 2, width): CLS and the patch mean."""
         return F.normalize(torch.stack([pool(self.tokens, "cls"), pool(self.tokens, "patch_mean")], dim=1), dim=2)
@@ -31,7 +36,7 @@ class View(NamedTuple):
         """Each patch blended with its neighbours; less so on a coarse grid, where they show other things."""
         if not share:
             return self
-        patches, side = self.tokens[:, 1:], math.isqrt(self.tokens.shape[1] - 1)
+        patches, side = self.tokens[:, 1:], self.side
         around = F.avg_pool2d(patches.mT.unflatten(2, (side, side)), 3, 1, 1, count_include_pad=False).flatten(2).mT
         blended = torch.lerp(patches, around, share * min(1, side / FINE_GRID))
         return self._replace(tokens=torch.cat([self.tokens[:, :1], blended], dim=1))
@@ -41,7 +46,7 @@ class View(NamedTuple):
 
     def patches_under(self, other: "View", patches: Tensor) -> Tensor:
         """This view's features at the spots where the other view has these patches."""
-        side = math.isqrt(self.tokens.shape[1] - 1)
+        side = self.side
         centres = (torch.stack([patches // side, patches % side], dim=1) + 0.5) / side
         ours, theirs = self.windows[:, None], other.windows[:, None]
         spots = (theirs[..., :2] + centres * theirs[..., 2:] - ours[..., :2]) / ours[..., 2:]
