@@ -6,10 +6,13 @@ from PIL import ExifTags, Image
 from torch.nn import functional as F
 from transformers import AutoModel, Dinov2WithRegistersConfig
 
-from omnivorous_hf import Encoder, InputError, OmnivorousImageProcessor, export
+from omnivorous_hf import Encoder, InputError, OmnivorousImageProcessor, export, load_scenes
+from omnivorous_hf.data.previews import usable_pictures
 from omnivorous_hf.hub.runtimes import FILE_NAMES, open_export
+from omnivorous_hf.hub.static_int8 import quantize
 from omnivorous_hf.model.attention import attend
-from omnivorous_hf.model.int8 import Int8Linear
+from omnivorous_hf.model.int8 import Int8Linear, balance
+from omnivorous_hf.model.modeling_omnivorous import load_model
 from omnivorous_hf.model.precision import has_int8
 
 needs_int8 = pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="not an x86 CPU")
@@ -26,6 +29,28 @@ def test_an_int8_layer_bears_large_channels_and_tokens(seed):
     inputs[1, 3] *= 1000
     assert ((fast(inputs) - layer(inputs)).norm(dim=2) / layer(inputs).norm(dim=2)).max() < 0.05
     torch.testing.assert_close(fast(inputs)[1, :3], fast(inputs[1:, :3])[0])
+
+
+@pytest.mark.parametrize("seed", range(4))
+@torch.no_grad()
+def test_int8_weights_use_their_range_and_cannot_overflow_a_cpu_without_vnni(seed):
+    torch.manual_seed(seed)
+    [layer] = balance([torch.nn.Linear(64, 500)], torch.randn(64), torch.rand(64), is_first=seed % 2)
+    pairs = layer.weight.long().view(500, 32, 2)
+    corners = torch.tensor([[255, 0, 255], [0, 255, 255]])
+    largest = (pairs @ corners).abs().amax((1, 2))
+    assert largest.min() > 32_000 and largest.max() <= 32_767
+
+
+@torch.no_grad()
+def test_static_int8_takes_a_real_models_first_block_too_and_keeps_unseen_masks():
+    model = load_model(REAL_MODEL)
+    scenes = list(usable_pictures(load_scenes(None), 8, 224, torch.device("cpu")))
+    pixels = model.processor.standardize(torch.stack([scene[name] for scene in scenes for name in ("rgb", "seg")]))
+    seen, unseen = pixels[:14], pixels[14:]
+    exact = model(unseen).last_hidden_state
+    assert quantize(model, seen) >= 71 / 72
+    assert F.cosine_similarity(model(unseen).last_hidden_state, exact, dim=-1).mean(1).min() > 0.99
 
 
 @pytest.mark.parametrize("precision", [pytest.param("int8", marks=needs_int8), "bfloat16"])

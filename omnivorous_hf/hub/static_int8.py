@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from transformers.activations import GELUActivation
 
 from ..model.int8 import balance, watching_inputs
 from ..model.modeling_omnivorous import OmnivorousDinov2Model
 from ..model.precision import first_block, relative_error, retreat
 
-WEIGHT_LEVELS = 63  # CPUs without VNNI add products up in 16 bits, which 8-bit weights would overflow
 LEAST_MEAN_COSINE, LEAST_COSINE = 0.993, 0.99  # over the frames tried, and for the worst
 FRAMES_AT_ONCE, FRAMES_TRIED = 4, 8
 
@@ -18,26 +18,32 @@ FRAMES_AT_ONCE, FRAMES_TRIED = 4, 8
 class StaticInt8Linear(nn.Module):
     """Computes what the integers would give, and exports as QuantizeLinear and DequantizeLinear."""
 
-    def __init__(self, layer: nn.Linear, seen: "Seen", siblings: list[nn.Linear]) -> None:
+    def __init__(self, layer: nn.Linear, seen: "Seen", siblings: list[nn.Linear], is_first: bool, shifts: bool) -> None:
         super().__init__()
-        reach = torch.maximum(seen.high - seen.mean, seen.mean - seen.low)
-        gain, shift, weight, step, bias = balance(siblings, seen.mean, reach, WEIGHT_LEVELS)[siblings.index(layer)]
-        low, high = (seen.low * gain + shift).min().item(), (seen.high * gain + shift).max().item()
-        # The bias takes the zero point, so that the inputs start at 0.
-        self.gain, self.shift = nn.Buffer(gain), nn.Buffer(shift - low)
+        centre = (seen.low + seen.high) / 2 * shifts
+        reach = torch.maximum(seen.high - centre, centre - seen.low)
+        gain, _, weight, step, bias = balance(siblings, seen.mean, reach, is_first)[siblings.index(layer)]
+        low, high = ((seen.low - centre) * gain).min().clamp(max=0), ((seen.high - centre) * gain).max().clamp(min=0)
+        self.gain, self.shift = nn.Buffer(gain), nn.Buffer(-centre * gain) if shifts else None
         self.weight, self.step = nn.Buffer(weight.T.contiguous()), nn.Buffer(step)
-        self.bias = nn.Buffer(bias + low * step * weight.float().sum(1))
-        self.scale = nn.Buffer(torch.tensor(max(high - low, 1e-12) / 255))
-        self.zero = nn.Buffer(torch.tensor(0, dtype=torch.uint8))
+        self.bias = nn.Buffer(bias - step * (weight.float() @ ((seen.mean - centre) * gain)))
+        self.scale = nn.Buffer((high - low).clamp(min=1e-12) / 255)
+        self.zero = nn.Buffer((-low / self.scale).round().to(torch.uint8))
         self.zeros = nn.Buffer(torch.zeros(len(step), dtype=torch.int8))
-        self.inputs_are_balanced = False
 
     def forward(self, inputs: Tensor) -> Tensor:
-        levels = inputs if self.inputs_are_balanced else inputs * self.gain + self.shift
-        if not torch.onnx.is_in_onnx_export():
-            return (levels / self.scale).round().clamp(0, 255) @ (self.weight * self.step * self.scale) + self.bias
+        balanced = inputs if self.gain is None else inputs * self.gain
+        balanced = balanced if self.shift is None else balanced + self.shift
+        outputs = self._as_nodes(balanced) if torch.onnx.is_in_onnx_export() else self._simulated(balanced)
+        return outputs if self.bias is None else outputs + self.bias
+
+    def _simulated(self, inputs: Tensor) -> Tensor:
+        levels = (inputs / self.scale + self.zero).round_().clamp_(0, 255).sub_(self.zero)
+        return levels @ (self.weight * self.step * self.scale)
+
+    def _as_nodes(self, inputs: Tensor) -> Tensor:
         node = torch.onnx.ops.symbolic
-        levels = node("QuantizeLinear", (levels, self.scale, self.zero), dtype=torch.uint8, shape=inputs.shape)
+        levels = node("QuantizeLinear", (inputs, self.scale, self.zero), dtype=torch.uint8, shape=inputs.shape)
         levels = node("DequantizeLinear", (levels, self.scale, self.zero), dtype=torch.float32, shape=inputs.shape)
         weight = node(
             "DequantizeLinear",
@@ -46,7 +52,7 @@ class StaticInt8Linear(nn.Module):
             dtype=torch.float32,
             shape=self.weight.shape,
         )
-        return levels @ weight + self.bias
+        return levels @ weight
 
 
 class Seen:
@@ -74,11 +80,14 @@ def quantize(model: OmnivorousDinov2Model, pixels: Tensor) -> float:
     with watching_inputs(list(names), lambda layer, inputs: seen[layer].add(inputs)):
         for batch in pixels.split(FRAMES_AT_ONCE):
             model.tokens(batch)
-    # Query, key and value read the same tokens, which are then rounded once.
-    fast = {
-        layer: StaticInt8Linear(layer, own, [other for other in names if torch.equal(seen[other].total, own.total)])
-        for layer, own in seen.items()
-    }
+    first = first_block(names)
+    # Nothing before an MLP's last layer can take its shift, which would cost a pass over the widest tensor.
+    unshifted = {_linears(block.mlp)[-1] for block in model.encoder.layer}
+    fast = {}
+    for layer, own in seen.items():
+        # Query, key and value read the same tokens, which are then rounded once.
+        siblings = [other for other in names if torch.equal(seen[other].total, own.total)]
+        fast[layer] = StaticInt8Linear(layer, own, siblings, layer in first, layer not in unshifted)
     errors: dict[nn.Linear, float] = {}
 
     def measure(layer: nn.Linear, inputs: Tensor) -> None:
@@ -88,7 +97,8 @@ def quantize(model: OmnivorousDinov2Model, pixels: Tensor) -> float:
     with watching_inputs(list(names), measure):
         exact = model.tokens(tried)
 
-    errors |= dict.fromkeys(first_block(names), torch.inf)
+    for place, layer in enumerate(first, 1):  # the first block's small errors grow the most, its last layer's above all
+        errors[layer] += place
 
     def is_faithful(converted: list[nn.Linear]) -> bool:
         for layer, name in names.items():
@@ -103,21 +113,26 @@ def quantize(model: OmnivorousDinov2Model, pixels: Tensor) -> float:
     return sum(isinstance(module, StaticInt8Linear) for module in model.modules()) / len(names)
 
 
+def _linears(branch: nn.Module) -> list[Any]:
+    return [layer for layer in branch.modules() if isinstance(layer, nn.Linear | StaticInt8Linear)]
+
+
 def _fold(block: Any) -> None:
     """Move each scaling into the layer before it, where it costs no pass over the tokens."""
-    (query, key, value, output), (*up, down) = (
-        [layer for layer in branch.modules() if isinstance(layer, nn.Linear | StaticInt8Linear)]
-        for branch in (block.attention, block.mlp)
-    )
+    (query, key, value, output), (*up, down) = _linears(block.attention), _linears(block.mlp)
     # Attention takes means of the values, so a shift passes through it.
     for source, readers in ((block.norm1, [query, key, value]), (block.norm2, up), (value, [output])):
         if all(isinstance(reader, StaticInt8Linear) for reader in readers):
             _scale_outputs(source, readers[0].gain, readers[0].shift)
             for reader in readers:
-                reader.inputs_are_balanced = True
+                reader.gain = reader.shift = None
     for source, name in ((output, "layer_scale1"), (down, "layer_scale2")):
         _scale_outputs(source, getattr(block, name).lambda1, 0)
         setattr(block, name, nn.Identity())
+    key.bias = None  # it adds the same to all of a query's scores
+    for name, module in block.named_modules():
+        if isinstance(module, GELUActivation):
+            block.set_submodule(name, nn.GELU("tanh"))  # twice as fast, and off by far less than a level
 
 
 def _scale_outputs(layer: Any, gain: Any, shift: Any) -> None:

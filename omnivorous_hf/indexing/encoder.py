@@ -14,7 +14,7 @@ from ..devices import best_device, in_batches
 from ..model.files import ImageLike
 from ..model.modalities import PHOTO
 from ..model.modeling_omnivorous import POOLINGS, load_model, pool
-from ..model.precision import choose_precision, speed_up
+from ..model.precision import speed_up
 
 
 class Encoder:
@@ -36,7 +36,7 @@ class Encoder:
         self.model = load_model(model, revision).to(best_device())
         self.processor, self.pooling = self.model.processor, pooling
         self.processor.size, self.processor.do_center_crop = {"shortest_edge": size}, crop
-        speed_up(self.model.encoder, self.model.tokens, choose_precision(precision, self.model.device, pooling))
+        speed_up(self.model.encoder, self.model.tokens, precision)
 
     def __call__(self, images: Sequence[ImageLike], modality: str = PHOTO, encoding: str | None = None) -> Tensor:
         batches = [vectors for _, vectors in self.stream(images, modality, encoding)]

@@ -22,14 +22,20 @@ class Balanced(NamedTuple):
     bias: Tensor
 
 
-def balance(layers: list[nn.Linear], mean: Tensor, spread: Tensor, weight_levels: int) -> list[Balanced]:
-    """For layers that read the same inputs, of this mean and spread per channel."""
-    weights = torch.cat([layer.weight for layer in layers])
-    gain = ((weights.square().mean(0).sqrt() + 1e-6) / (spread + 0.1 * spread.mean() + 1e-6)).sqrt()
+def balance(layers: list[nn.Linear], mean: Tensor, spread: Tensor, is_first: bool = False) -> list[Balanced]:
+    """For layers that read the same inputs, of this mean and spread per channel.
+
+    In the first block the weights take all of each range: a flat map is little but position there, and coarser
+    inputs would swamp the rest.
+    """
+    gain = 1 / (spread + 0.1 * spread.mean() + 1e-6)
+    if not is_first:
+        gain = (gain * (torch.cat([layer.weight for layer in layers]).square().mean(0).sqrt() + 1e-6)).sqrt()
     balanced = []
     for layer in layers:
         weight = layer.weight / gain
-        step = weight.abs().amax(1).clamp(min=1e-12) / weight_levels
+        # Without VNNI, two neighbouring products are added in 16 bits: 255 times a pair of weights must fit.
+        step = torch.cat([weight, weight[:, :-1:2] + weight[:, 1::2]], dim=1).abs().amax(1).clamp(min=1e-12) / 127
         bias = nn.functional.linear(mean, layer.weight, layer.bias)
         balanced.append(Balanced(gain, -mean * gain, (weight / step[:, None]).round().to(torch.int8), step, bias))
     return balanced
@@ -49,18 +55,16 @@ class Int8Linear(nn.Module):
     def __init__(self, layer: nn.Linear, inputs: Tensor) -> None:
         super().__init__()
         tokens = inputs.flatten(0, -2)
-        [self.balanced] = balance([layer], tokens.mean(0), tokens.std(0), 127)
+        [self.balanced] = balance([layer], tokens.mean(0), tokens.std(0))
         weight, step = self.balanced.weight, self.balanced.step
         self.packed = torch.ops.onednn.qlinear_prepack(weight, None)
         self.offsets = torch.stack([weight.float().sum(1) * step, self.balanced.bias])
         self.zeros = torch.zeros(len(step), dtype=torch.long)
-        # Without VNNI, products are added up in 16 bits, which 8-bit inputs would overflow.
-        self.levels = 255 if torch.cpu._is_vnni_supported() else 127
 
     def forward(self, inputs: Tensor) -> Tensor:
         tokens = torch.addcmul(self.balanced.shift, inputs.flatten(0, -2), self.balanced.gain)
         low = tokens.amin(1, keepdim=True)
-        step = (tokens.amax(1, keepdim=True) - low).clamp_(min=1e-12) / self.levels
+        step = (tokens.amax(1, keepdim=True) - low).clamp_(min=1e-12) / 255
         levels = tokens.sub_(low - step / 2).div_(step).to(torch.int16).to(torch.uint8)
         outputs = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, self.packed, self.balanced.step, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""

@@ -11,7 +11,7 @@ from .files import ImageLike
 from .image_processing_omnivorous import OmnivorousImageProcessor
 from .modalities import PHOTO
 from .modeling_omnivorous import POOLINGS, drop_registers, first_patch_of, pool
-from .precision import choose_precision, pictures_at_once, speed_up
+from .precision import pictures_at_once, speed_up
 
 TASK = "omnivorous-embedding"
 
@@ -32,7 +32,8 @@ class OmnivorousPipeline(Pipeline):
         statistics = getattr(self.model.config, "omnivorous", {}).get("pixel_statistics", {})
         self.image_processor = OmnivorousImageProcessor(**statistics)
         self._batch_size = kwargs.get("batch_size") or pictures_at_once(self.device, 256)
-        self.precision, self.fast_copies = precision, dict[str, Any]()
+        self.fast = copy.deepcopy(self.model)  # the caller's model stays as it is
+        speed_up(self.fast.encoder, lambda pixels: self.fast(pixels)[0], precision)
 
     def _sanitize_parameters(self, pooling: str | None = None, **settings: Any) -> tuple[dict, dict, dict]:
         return settings, {"pooling": pooling} if pooling else {}, {}
@@ -42,11 +43,7 @@ class OmnivorousPipeline(Pipeline):
         return {"pixel_values": self.image_processor.standardize(picture[None]).to(self.dtype)}
 
     def _forward(self, inputs: Any, pooling: str = POOLINGS[0]) -> dict[str, Any]:
-        precision = choose_precision(self.precision, self.device, pooling)
-        if precision not in self.fast_copies:  # the caller's model stays as it is
-            fast = self.fast_copies[precision] = copy.deepcopy(self.model)
-            speed_up(fast.encoder, lambda pixels: fast(pixels)[0], precision)
-        tokens = self.fast_copies[precision](**inputs).last_hidden_state
+        tokens = self.fast(**inputs).last_hidden_state
         return {"vector": pool(drop_registers(tokens, first_patch_of(self.model.config)), pooling)}
 
     def postprocess(self, outputs: dict[str, Any]) -> list[float]:

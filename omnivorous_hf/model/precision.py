@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .allocator import keep_freed_memory
-from .attention import use_suited_attention
+from .attention import use_attention
 from .errors import InputError
 from .filters import blur
 from .int8 import Int8Linear, watching_inputs
@@ -19,7 +19,7 @@ CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 2560, 32_768
 TRIAL_SIZE = 140
 NARROWEST = 256  # a narrower layer gains nothing
 LEAST_COSINE = 0.997
-RETREATS = (0, 1 / 12, 1 / 6, 1 / 3, 1 / 2, 3 / 4, 1)  # shares of the layers that stay in float32
+RETREATS = (0, 1 / 72, 1 / 12, 1 / 6, 1 / 3, 1 / 2, 3 / 4, 1)  # shares of the layers that stay in float32
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -37,16 +37,14 @@ def pictures_at_once(device: torch.device, patches: int) -> int:
     return max(1, (CPU_TOKENS_AT_ONCE if device.type == "cpu" else GPU_TOKENS_AT_ONCE) // patches)
 
 
-def choose_precision(precision: str, device: torch.device, pooling: str = "patch_mean") -> str:
+def choose_precision(precision: str, device: torch.device) -> str:
     if precision not in PRECISIONS:
         raise InputError(f"unknown precision {precision!r}. Choose from {', '.join(PRECISIONS)}.")
     if precision == "int8" and not has_int8(device):
         raise InputError("int8 needs an x86 CPU with AVX2. Choose auto, or export the model.")
     if precision != "auto":
         return precision
-    # Rounding averages out over the patches. CLS alone needs the eighth bit that VNNI allows.
-    int8 = has_int8(device) and (pooling != "cls" or torch.cpu._is_vnni_supported())
-    return "bfloat16" if has_bfloat16(device) else "int8" if int8 else "float32"
+    return "bfloat16" if has_bfloat16(device) else "int8" if has_int8(device) else "float32"
 
 
 class Bfloat16Linear(nn.Module):
@@ -74,12 +72,13 @@ def speed_up(blocks: nn.Module, run: Callable[[Tensor], Tensor], precision: str 
     names = {layer: name for name, layer in blocks.named_modules() if isinstance(layer, nn.Linear)}
     layers = [layer for layer in names if layer.in_features >= NARROWEST]
     if precision == "bfloat16" and len(layers) == len(names):
-        use_suited_attention(blocks)
+        use_attention(blocks)
         for layer in layers:
             blocks.set_submodule(names[layer], Bfloat16Linear(layer))
     if precision != "int8" or not layers:
         return
 
+    # The first block bears int8 only with ranges from real maps, which an export has.
     layers = [layer for layer in layers if layer not in first_block(names)]
     fast, errors = {}, {}
 
@@ -99,10 +98,9 @@ def speed_up(blocks: nn.Module, run: Callable[[Tensor], Tensor], precision: str 
     retreat(errors, is_faithful)
 
 
-def first_block(names: dict[nn.Linear, str]) -> set[nn.Linear]:
-    """Its layers. A flat map is little but position there, and rounding would swamp the rest."""
+def first_block(names: dict[nn.Linear, str]) -> list[nn.Linear]:
     block = next(iter(names.values())).partition("attention")[0]
-    return {layer for layer, name in names.items() if name.startswith(block)}
+    return [layer for layer, name in names.items() if name.startswith(block)]
 
 
 def relative_error(rough: Tensor, exact: Tensor) -> float:
