@@ -1,6 +1,7 @@
 """Each export beside stock transformers, from pixels to embeddings, on held-out scenes."""
 
 import argparse
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -14,7 +15,8 @@ from omnivorous_hf.data.previews import usable_pictures
 from omnivorous_hf.hub.runtimes import FILE_NAMES, open_export
 
 VARIANTS = ("onnx", "onnx-int8", "openvino", "openvino-int8")
-SCENES, BATCH = 16, 4
+SCENES, BATCH, ROUNDS = 16, 4, 3
+PAUSE = 0.2  # seconds, in which the other runtime's threads stop spinning
 
 
 @torch.no_grad()
@@ -28,21 +30,32 @@ def main() -> None:
     views = {name: torch.stack([scene[name] for scene in scenes]) for name in scenes[0]}
     pixels = OmnivorousImageProcessor().standardize(torch.cat(list(views.values())))
 
-    def measure(run):
-        run(pixels[:BATCH])
-        began = time.perf_counter()
-        tokens = torch.cat([torch.as_tensor(run(batch)[0]) for batch in pixels.split(BATCH)])
-        return len(pixels) / (time.perf_counter() - began), tokens
+    stock = AutoModel.from_pretrained(options.checkpoint)
 
-    stock, exact = measure(AutoModel.from_pretrained(options.checkpoint))
-    print(f"stock: {stock:.1f} images/s")
+    def timed(run, batch):
+        time.sleep(PAUSE)
+        began = time.perf_counter()
+        tokens = torch.cat([torch.as_tensor(run(part)[0]) for part in batch.split(BATCH)])
+        return time.perf_counter() - began, tokens
+
     for variant in options.only:
         format, _, int8 = variant.partition("-")
         with tempfile.TemporaryDirectory() as folder:
             record = export(options.checkpoint, folder, format, int8=bool(int8), data=options.data)
             runner = open_export(Path(folder, FILE_NAMES[format]))
-            speed, tokens = measure(lambda batch, runner=runner: runner(batch.numpy()))
-        print(f"{variant}: {speed:.1f} images/s, {speed / stock:.2f} times stock, {record['int8_share']:.0%} in int8")
+            runs = (stock, lambda batch, runner=runner: runner(batch.numpy()))
+            for run in runs:
+                run(pixels[:BATCH])
+            # In turns, so that a busy machine slows both alike.
+            turns = [[timed(run, batch) for run in runs] for _ in range(ROUNDS) for batch in pixels.chunk(len(views))]
+        (stock_seconds, exact), (seconds, tokens) = (
+            (statistics.median(took for took, _ in side), torch.cat([found for _, found in side[: len(views)]]))
+            for side in zip(*turns, strict=True)
+        )
+        print(
+            f"{variant}: {len(scenes) / seconds:.1f} images/s, {stock_seconds / seconds:.2f} times stock's "
+            f"{len(scenes) / stock_seconds:.1f}, {record['int8_share']:.0%} in int8"
+        )
         for name, ours, theirs in zip(views, tokens.chunk(len(views)), exact.chunk(len(views)), strict=True):
             cls, mean = (
                 F.cosine_similarity(ours[:, i].mean(1), theirs[:, i].mean(1)).mean() for i in (slice(1), slice(1, None))

@@ -13,18 +13,27 @@ from ..model.precision import first_block, relative_error, retreat
 
 LEAST_MEAN_COSINE, LEAST_COSINE = 0.993, 0.99  # over the frames tried, and for the worst
 FRAMES_AT_ONCE, FRAMES_TRIED = 4, 8
+# A flat map is little but position in the first block, so its inputs need every level. Further up, channels that
+# were quiet on the frames seen need room for other scenes; most of all an MLP's neurons, which fire rarely.
+FIRST_BLOCK, OTHER_BLOCKS = {"moved": 1.0, "floor": 0.1}, {"moved": 0.8, "floor": 1.5}
+NEURONS_HEADROOM = 1.3
 
 
 class StaticInt8Linear(nn.Module):
     """Computes what the integers would give, and exports as QuantizeLinear and DequantizeLinear."""
 
-    def __init__(self, layer: nn.Linear, seen: "Seen", siblings: list[nn.Linear], is_first: bool, shifts: bool) -> None:
+    def __init__(
+        self, layer: nn.Linear, seen: "Seen", siblings: list[nn.Linear], is_first: bool, reads_neurons: bool
+    ) -> None:
         super().__init__()
-        centre = (seen.low + seen.high) / 2 * shifts
-        reach = torch.maximum(seen.high - centre, centre - seen.low)
-        gain, _, weight, step, bias = balance(siblings, seen.mean, reach, is_first)[siblings.index(layer)]
-        low, high = ((seen.low - centre) * gain).min().clamp(max=0), ((seen.high - centre) * gain).max().clamp(min=0)
-        self.gain, self.shift = nn.Buffer(gain), nn.Buffer(-centre * gain) if shifts else None
+        # No layer before the neurons can take a shift, which would cost a pass over the widest tensor.
+        centre = 0 if reads_neurons else (seen.low + seen.high) / 2
+        below, above = seen.low - centre, seen.high - centre
+        balanced = balance(siblings, seen.mean, above.maximum(-below), **(FIRST_BLOCK if is_first else OTHER_BLOCKS))
+        gain, _, weight, step, bias = balanced[siblings.index(layer)]
+        headroom = NEURONS_HEADROOM if reads_neurons and not is_first else 1
+        low, high = (below * gain).min().clamp(max=0), (above * gain).max().clamp(min=0) * headroom
+        self.gain, self.shift = nn.Buffer(gain), None if reads_neurons else nn.Buffer(-centre * gain)
         self.weight, self.step = nn.Buffer(weight.T.contiguous()), nn.Buffer(step)
         self.bias = nn.Buffer(bias - step * (weight.float() @ ((seen.mean - centre) * gain)))
         self.scale = nn.Buffer((high - low).clamp(min=1e-12) / 255)
@@ -80,14 +89,12 @@ def quantize(model: OmnivorousDinov2Model, pixels: Tensor) -> float:
     with watching_inputs(list(names), lambda layer, inputs: seen[layer].add(inputs)):
         for batch in pixels.split(FRAMES_AT_ONCE):
             model.tokens(batch)
-    first = first_block(names)
-    # Nothing before an MLP's last layer can take its shift, which would cost a pass over the widest tensor.
-    unshifted = {_linears(block.mlp)[-1] for block in model.encoder.layer}
+    first, last_of_mlp = first_block(names), {_linears(block.mlp)[-1] for block in model.encoder.layer}
     fast = {}
     for layer, own in seen.items():
         # Query, key and value read the same tokens, which are then rounded once.
         siblings = [other for other in names if torch.equal(seen[other].total, own.total)]
-        fast[layer] = StaticInt8Linear(layer, own, siblings, layer in first, layer not in unshifted)
+        fast[layer] = StaticInt8Linear(layer, own, siblings, layer in first, layer in last_of_mlp)
     errors: dict[nn.Linear, float] = {}
 
     def measure(layer: nn.Linear, inputs: Tensor) -> None:

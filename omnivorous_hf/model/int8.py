@@ -11,7 +11,7 @@ from torch import Tensor, nn
 class Balanced(NamedTuple):
     """A linear layer on `inputs * gain + shift`, with integer weights.
 
-    DINOv2 has a few very large channels. Centring the inputs and moving half of each channel's range into the
+    DINOv2 has a few very large channels. Centring the inputs and moving part of each channel's range into the
     weights (SmoothQuant: Xiao et al., 2023) keeps those from taking all the levels.
     """
 
@@ -22,15 +22,13 @@ class Balanced(NamedTuple):
     bias: Tensor
 
 
-def balance(layers: list[nn.Linear], mean: Tensor, spread: Tensor, is_first: bool = False) -> list[Balanced]:
+def balance(layers: list[nn.Linear], mean: Tensor, spread: Tensor, moved: float, floor: float) -> list[Balanced]:
     """For layers that read the same inputs, of this mean and spread per channel.
 
-    In the first block the weights take all of each range: a flat map is little but position there, and coarser
-    inputs would swamp the rest.
+    `moved` is the weights' part of each range. Every channel gets `floor` times the mean spread on top of its own.
     """
-    gain = 1 / (spread + 0.1 * spread.mean() + 1e-6)
-    if not is_first:
-        gain = (gain * (torch.cat([layer.weight for layer in layers]).square().mean(0).sqrt() + 1e-6)).sqrt()
+    sizes = torch.cat([layer.weight for layer in layers]).square().mean(0).sqrt()
+    gain = (sizes + 1e-6) ** (1 - moved) / (spread + floor * spread.mean() + 1e-6) ** moved
     balanced = []
     for layer in layers:
         weight = layer.weight / gain
@@ -55,7 +53,7 @@ class Int8Linear(nn.Module):
     def __init__(self, layer: nn.Linear, inputs: Tensor) -> None:
         super().__init__()
         tokens = inputs.flatten(0, -2)
-        [self.balanced] = balance([layer], tokens.mean(0), tokens.std(0))
+        [self.balanced] = balance([layer], tokens.mean(0), tokens.std(0), moved=0.5, floor=0.1)
         weight, step = self.balanced.weight, self.balanced.step
         self.packed = torch.ops.onednn.qlinear_prepack(weight, None)
         self.offsets = torch.stack([weight.float().sum(1) * step, self.balanced.bias])
