@@ -14,14 +14,16 @@ from torch.nn import functional as F
 
 PRELUDE = """
 import sys, pathlib, torch
-model, folder, output = sys.argv[1:]
+model, folder, output, size = *sys.argv[1:4], int(sys.argv[4])
 files = sorted(map(str, pathlib.Path(folder).iterdir()))
 """
 SAVE = "\nfrom safetensors.torch import save_file; save_file({'embeddings': vectors}, output)"
 STOCK = """
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
-processor, model = AutoImageProcessor.from_pretrained(model, trust_remote_code=False), AutoModel.from_pretrained(model)
+sizes = {"size": {"shortest_edge": size}, "crop_size": {"height": size, "width": size}}
+processor = AutoImageProcessor.from_pretrained(model, trust_remote_code=False, **sizes)
+model = AutoModel.from_pretrained(model)
 vectors = []
 with torch.inference_mode():
     for start in range(0, len(files), 8):
@@ -30,7 +32,7 @@ with torch.inference_mode():
 vectors = torch.cat(vectors)
 """
 SCRIPTS = {
-    "python": "from omnivorous_hf import Encoder; vectors = Encoder(model)(files)",
+    "python": "from omnivorous_hf import Encoder; vectors = Encoder(model, size=size)(files)",
     "pipeline": """
 from transformers import pipeline
 vectors = torch.tensor(pipeline("omnivorous-embedding", model=model, trust_remote_code=True)(files))
@@ -70,17 +72,30 @@ def main() -> None:
     parser.add_argument("--width", type=int, help="enlarge the photos to this first, such as 4000")
     parser.add_argument("--head", help="to time `predict` too; the loop beside it only embeds")
     parser.add_argument("--only", nargs="+", choices=INTERFACES, default=INTERFACES)
+    parser.add_argument("--size", type=int, default=224, help="the model's; only `embed` and `python` take another")
     options = parser.parse_args()
+    size = options.size
+    if size != 224:
+        options.only = [name for name in options.only if name in ("embed", "python")]
     print(f"--help: {timed(*COMMAND, '--help'):.2f} s")
     for count in options.counts:
         with tempfile.TemporaryDirectory() as scratch:
             folder, outputs = Path(scratch, "photos"), {name: Path(scratch, name) for name in ("stock", *INTERFACES)}
             write_photos(sorted(options.photos.iterdir()), folder, count, options.width)
             commands = {
-                name: (sys.executable, "-c", PRELUDE + code + SAVE, options.checkpoint, folder, outputs[name])
+                name: (sys.executable, "-c", PRELUDE + code + SAVE, options.checkpoint, folder, outputs[name], size)
                 for name, code in (SCRIPTS | {"stock": STOCK}).items()
             }
-            commands["embed"] = (*COMMAND, "embed", options.checkpoint, folder, "--output", outputs["embed"])
+            commands["embed"] = (
+                *COMMAND,
+                "embed",
+                options.checkpoint,
+                folder,
+                "--output",
+                outputs["embed"],
+                "--size",
+                size,
+            )
             commands["predict"] = (*COMMAND, "predict", options.head, folder, "--output", outputs["predict"])
             stock = timed(*commands["stock"])
             print(f"{count} files, stock: {stock:.1f} s", flush=True)
