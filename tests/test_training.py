@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from omnivorous_hf.data.generated import generate_scene
 from omnivorous_hf.model.modalities import MODALITIES
 from omnivorous_hf.training.batches import ChunkMaker, Plan
 from omnivorous_hf.training.colours import recolour
+from omnivorous_hf.training.learner import Learner
 from omnivorous_hf.training.negatives import related_scenes
 from omnivorous_hf.training.sampling import Draw, draw_scenes
 from omnivorous_hf.training.schedule import Progress, Schedule
@@ -104,6 +106,20 @@ def test_the_schedule_follows_the_clock():
         assert (schedule.size(9), schedule.rate(9), schedule.is_over(5)) == (size, pytest.approx(rate), over)
     assert schedule.rate(0) == 0.5
     assert [Schedule(recipe, 1000, Progress()).size(step) for step in (19, 20)] == [28, 56]
+
+
+def test_a_budget_leaves_out_a_larger_step_that_would_overrun_it(tiny_model, frames, tmp_path, monkeypatch):
+    clock, step = SimpleNamespace(now=0.0), Learner.step
+
+    def slow_step(learner, chunks, *arguments):
+        clock.now += (chunks[0].pictures.shape[-1] / 28) ** 2
+        return step(learner, chunks, *arguments)
+
+    monkeypatch.setattr(Learner, "step", slow_step)
+    for module in ("loop", "run"):
+        monkeypatch.setattr(f"omnivorous_hf.training.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
+    record = train(frames, tmp_path, tiny_model, max_seconds=10, stages=[{"size": 28, "until_step": 5}, {"size": 84}])
+    assert (record["steps"], record["seconds"]) == (5, 5)  # a sixth would take 9
 
 
 def test_a_spent_budget_still_gives_a_checkpoint(tiny_model, frames, tmp_path):

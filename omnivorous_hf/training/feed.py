@@ -32,7 +32,7 @@ def feed(learner: Learner, sources: list[Scenes], schedule: Schedule, batch: int
     def plans() -> Iterator[Plan]:
         draws = islice(draw_scenes(sources, recipe.seed), first_step * batch, None)
         for step in count(first_step) if schedule.steps is None else range(first_step, schedule.steps):
-            size, ours = schedule.size(step), list(islice(draws, batch))[team.rank * share :][:share]
+            size, ours = schedule.plan(step), list(islice(draws, batch))[team.rank * share :][:share]
             scenes = chunk_scenes(size)
             for row in range(0, share, scenes):
                 yield Plan(step, size, team.rank * share + row, ours[row : row + scenes])

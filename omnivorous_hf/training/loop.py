@@ -79,7 +79,7 @@ class Loop:
         progress, validation = self.schedule.progress, self.validation
         ours = News(
             seconds,
-            step_seconds + (validation.seconds if validation else 0),
+            self.schedule.next_step_seconds(step_seconds) + (validation.seconds if validation else 0),
             save=time.monotonic() >= self.states.due,
             validate=bool(validation and validation.is_due(progress.steps, self.schedule.share_done(progress.steps))),
             signals=list(signals),

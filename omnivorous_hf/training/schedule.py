@@ -1,11 +1,12 @@
 """How far a run has come, by steps or by the clock, and what follows from that."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .recipe import Recipe
 
 FINAL_SHARE = 0.1  # of the run, at the recipe's `final_size`
+COLD_START = 2  # the first step at a new size builds its kernels and takes its memory
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Schedule:
     recipe: Recipe
     steps: int | None
     progress: Progress
+    planned: dict[int, int] = field(default_factory=dict)  # sizes by step, of the batches being made ahead
 
     def share_done(self, step: int) -> float:
         """From 0 before the first step to 1 at the end."""
@@ -45,6 +47,16 @@ class Schedule:
         if self.recipe.final_size and (done >= 1 - FINAL_SHARE or step + 1 == self.steps):
             return self.recipe.final_size
         return next((s for s in stages if done < s.until_share and step < (s.until_step or math.inf)), stages[-1]).size
+
+    def plan(self, step: int) -> int:
+        """Settle this step's size, whatever the clock says by the time that it runs."""
+        return self.planned.setdefault(step, self.size(step))
+
+    def next_step_seconds(self, last_seconds: float) -> float:
+        """Call it once after each step. Time goes by the pictures' area."""
+        step = self.progress.steps
+        growth = (self.plan(step) / self.planned.pop(step - 1)) ** 2
+        return last_seconds * growth * (COLD_START if growth > 1 else 1)
 
     def rate(self, step: int) -> float:
         """The share of the full learning rate."""
