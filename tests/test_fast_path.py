@@ -72,7 +72,7 @@ def test_unfused_attention_has_the_outputs_and_gradients_of_torchs():
     assert F.cosine_similarity(*slopes, dim=0) > 0.9999
 
 
-@pytest.mark.parametrize(("format", "int8"), [("onnx", False), ("onnx", True), ("openvino", True)])
+@pytest.mark.parametrize(("format", "int8"), [("onnx", False), ("onnx", True), ("openvino", False), ("openvino", True)])
 def test_an_export_gives_the_models_outputs_for_any_batch(frames, tmp_path, format, int8):
     AutoModel.from_config(Dinov2WithRegistersConfig(**TINY, patch_size=14)).save_pretrained(tmp_path / "model")
     record = export(tmp_path / "model", tmp_path / "out", format, int8=int8, data=frames)

@@ -16,7 +16,6 @@ from ..data.file_pictures import file_pictures
 from ..data.frames import find_frames
 from ..data.previews import usable_pictures
 from ..data.sources import Location, Source, as_sources, find_scenes, load_scenes
-from ..model.attention import use_attention
 from ..model.errors import InputError
 from ..model.image_processing_omnivorous import PATCH_SIZE
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, drop_registers, load_model, pool
@@ -115,18 +114,7 @@ def _scenes(
     return list(usable_pictures(load_scenes(source), limit, processor.size["shortest_edge"], model.device))
 
 
-def _attention_node(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *args: Any, scaling: float, **kwargs: Any
-) -> tuple[Tensor, None]:
-    """With the heads side by side, as the linear layers give them, so that the graph's transposes cancel."""
-    heads, width = query.shape[1], query.shape[3]
-    query, key, value = (tokens.transpose(1, 2).flatten(2) for tokens in (query, key, value))
-    outputs = torch.onnx.ops.attention(query, key, value, q_num_heads=heads, kv_num_heads=heads, scale=scaling)[0]
-    return outputs.unflatten(2, (heads, width)), None
-
-
 def _write_onnx(graph: _Graph, pixels: Tensor, file: Path) -> None:
-    use_attention(graph, _attention_node)
     # The position embeddings are resized here, once: ONNX cannot antialias as torch does.
     embeddings, size = graph.model.embeddings, pixels.shape[-1]
     tokens = torch.empty(1, 1 + (size // PATCH_SIZE) ** 2, graph.model.config.hidden_size)

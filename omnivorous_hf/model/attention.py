@@ -1,12 +1,12 @@
 """Attention that suits the device. On a CPU in bfloat16, torch's fused kernel takes 2 to 7 times as long as this."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
+ATTENTION = "omnivorous"
 MOST_UNFUSED_TOKENS = 1400  # 518 px; the scores take memory by the square of this
 
 
@@ -18,9 +18,10 @@ def attend(
     return AttentionInterface()["sdpa"](module, query, key, value, *args, scaling=scaling, **kwargs)
 
 
-def use_attention(blocks: nn.Module, function: Callable[..., tuple[Tensor, None]] = attend) -> None:
-    name = f"omnivorous_{function.__name__}"
-    AttentionInterface.register(name, function)
+def use_suited_attention(blocks: nn.Module) -> None:
     for module in blocks.modules():
         if config := getattr(module, "config", None):
-            config._attn_implementation = name
+            config._attn_implementation = ATTENTION
+
+
+AttentionInterface.register(ATTENTION, attend)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .allocator import keep_freed_memory
-from .attention import use_attention
+from .attention import use_suited_attention
 from .errors import InputError
 from .filters import blur
 from .int8 import Int8Linear, watching_inputs
@@ -72,7 +72,7 @@ def speed_up(blocks: nn.Module, run: Callable[[Tensor], Tensor], precision: str 
     names = {layer: name for name, layer in blocks.named_modules() if isinstance(layer, nn.Linear)}
     layers = [layer for layer in names if layer.in_features >= NARROWEST]
     if precision == "bfloat16" and len(layers) == len(names):
-        use_attention(blocks)
+        use_suited_attention(blocks)
         for layer in layers:
             blocks.set_submodule(names[layer], Bfloat16Linear(layer))
     if precision != "int8" or not layers:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..model.allocator import keep_freed_memory
-from ..model.attention import use_attention
+from ..model.attention import use_suited_attention
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher, drop_registers
 from ..model.precision import CPU_TOKENS_AT_ONCE, NARROWEST, has_bfloat16
 from .batches import Chunk
@@ -50,7 +50,7 @@ class Passes:
         parts: list[Any] = [model.trunk, model.adapter, teacher]
         if self.bfloat16 and self.device.type == "cpu":
             parts = list(map(_for_autocast, parts))
-            use_attention(nn.ModuleList(parts))
+            use_suited_attention(nn.ModuleList(parts))
         self.run_trunk, self.run_adapter, self.run_teacher = parts
 
     def compile(self) -> None:
