@@ -4,15 +4,15 @@ import torch
 from conftest import REAL_MODEL, TINY, save_view, stock_tokens
 from PIL import ExifTags, Image
 from torch.nn import functional as F
-from transformers import AutoModel, Dinov2WithRegistersConfig
+from transformers import AutoModel, Dinov2Config, Dinov2WithRegistersConfig
 
 from omnivorous_hf import Encoder, InputError, OmnivorousImageProcessor, export, load_scenes
 from omnivorous_hf.data.previews import usable_pictures
+from omnivorous_hf.hub.quantizing import quantize
 from omnivorous_hf.hub.runtimes import FILE_NAMES, open_export
-from omnivorous_hf.hub.static_int8 import quantize
 from omnivorous_hf.model.attention import attend
 from omnivorous_hf.model.int8 import Int8Linear, balance
-from omnivorous_hf.model.modeling_omnivorous import load_model
+from omnivorous_hf.model.modeling_omnivorous import OmnivorousDinov2Model, load_model
 from omnivorous_hf.model.precision import has_int8
 
 needs_int8 = pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="not an x86 CPU")
@@ -51,6 +51,19 @@ def test_static_int8_takes_a_real_models_first_block_too_and_keeps_unseen_masks(
     exact = model(unseen).last_hidden_state
     assert quantize(model, seen) >= 71 / 72
     assert F.cosine_similarity(model(unseen).last_hidden_state, exact, dim=-1).mean(1).min() > 0.99
+
+
+@pytest.mark.parametrize("swiglu", [False, True])
+@torch.no_grad()
+def test_static_int8_folds_biases_and_signed_layer_scales(swiglu):
+    torch.manual_seed(0)
+    model = OmnivorousDinov2Model(Dinov2Config(**TINY, use_swiglu_ffn=swiglu)).eval()
+    for weight in model.encoder.parameters():
+        weight.normal_(0, 0.5 if weight.ndim == 1 else 0.2)
+    pixels = torch.randn(8, 3, 56, 56)
+    exact = model(pixels).last_hidden_state
+    assert quantize(model, pixels) == 1
+    assert F.cosine_similarity(model(pixels).last_hidden_state, exact, dim=-1).min() > 0.998
 
 
 @pytest.mark.parametrize("precision", [pytest.param("int8", marks=needs_int8), "bfloat16"])

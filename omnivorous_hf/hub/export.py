@@ -21,8 +21,8 @@ from ..model.image_processing_omnivorous import PATCH_SIZE
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, drop_registers, load_model, pool
 from ..outputs import OutputFolder
 from ..training.checkpoint import CODE
+from .quantizing import quantize
 from .runtimes import FILE_NAMES, convert_to_openvino, open_export, require_libraries
-from .static_int8 import quantize
 
 OUTPUTS = ("last_hidden_state", "pooler_output", "patch_mean")
 RECORD = "export.json"
