@@ -1,6 +1,5 @@
 """An 8-bit layer for an export: with ranges fixed from the user's frames, which runtimes fuse best."""
 
-
 import torch
 from torch import Tensor, nn
 
