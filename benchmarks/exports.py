@@ -38,6 +38,11 @@ def main() -> None:
         tokens = torch.cat([torch.as_tensor(run(part)[0]) for part in batch.split(BATCH)])
         return time.perf_counter() - began, tokens
 
+    def summarise(turns):
+        """The median time, and the tokens of the first round."""
+        seconds, tokens = zip(*turns, strict=True)
+        return statistics.median(seconds), torch.cat(tokens[: len(views)])
+
     for variant in options.only:
         format, _, int8 = variant.partition("-")
         with tempfile.TemporaryDirectory() as folder:
@@ -47,11 +52,11 @@ def main() -> None:
             for run in runs:
                 run(pixels[:BATCH])
             # In turns, so that a busy machine slows both alike.
-            turns = [[timed(run, batch) for run in runs] for _ in range(ROUNDS) for batch in pixels.chunk(len(views))]
-        (stock_seconds, exact), (seconds, tokens) = (
-            (statistics.median(took for took, _ in side), torch.cat([found for _, found in side[: len(views)]]))
-            for side in zip(*turns, strict=True)
-        )
+            stock_turns, our_turns = [], []
+            for batch in pixels.chunk(len(views)) * ROUNDS:
+                stock_turns.append(timed(runs[0], batch))
+                our_turns.append(timed(runs[1], batch))
+        (stock_seconds, exact), (seconds, tokens) = summarise(stock_turns), summarise(our_turns)
         print(
             f"{variant}: {len(scenes) / seconds:.1f} images/s, {stock_seconds / seconds:.2f} times stock's "
             f"{len(scenes) / stock_seconds:.1f}, {record['int8_share']:.0%} in int8"

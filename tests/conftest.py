@@ -11,11 +11,13 @@ from transformers import AutoModel, Dinov2Config, Dinov2Model
 from omnivorous_hf import OmnivorousImageProcessor
 from omnivorous_hf.cli import main
 from omnivorous_hf.data.generated import generate_scene
+from omnivorous_hf.training.learner import Learner
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 REAL_MODEL = "facebook/dinov2-small"
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+STATE = "training-state.safetensors"
 TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 56}
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real frames are not at hand")
@@ -49,6 +51,17 @@ def stock_tokens(model, files, modality):
     """By transformers' own classes, in float32."""
     with torch.no_grad():
         return AutoModel.from_pretrained(model)(**OmnivorousImageProcessor()(files, modality, return_tensors="pt"))[0]
+
+
+def at_step(monkeypatch, number, action):
+    step = Learner.step
+
+    def stepping(learner, chunks, index, rate):
+        if index == number:
+            action(learner)
+        return step(learner, chunks, index, rate)
+
+    monkeypatch.setattr(Learner, "step", stepping)
 
 
 def touch(root, *names):

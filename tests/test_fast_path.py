@@ -35,7 +35,8 @@ def test_an_int8_layer_bears_large_channels_and_tokens(seed):
 @torch.no_grad()
 def test_int8_weights_use_their_range_and_cannot_overflow_a_cpu_without_vnni(seed):
     torch.manual_seed(seed)
-    [layer] = balance([torch.nn.Linear(64, 500)], torch.randn(64), torch.rand(64), moved=seed / 3, floor=0.1)
+    exact = torch.nn.Linear(64, 500)
+    layer = balance(exact, [exact], torch.randn(64), torch.rand(64), moved=seed / 3, floor=0.1)
     pairs = layer.weight.long().view(500, 32, 2)
     corners = torch.tensor([[255, 0, 255], [0, 255, 255]])
     largest = (pairs @ corners).abs().amax((1, 2))

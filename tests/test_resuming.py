@@ -10,15 +10,14 @@ import time
 
 import pytest
 import torch
-from conftest import changed_weights
+from conftest import STATE, at_step, changed_weights
 from datasets import Dataset
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from omnivorous_hf import InputError, evaluate, load_scenes, train
 from omnivorous_hf.cli import main
-from omnivorous_hf.training.learner import Learner
 
-STATE, LOG = "training-state.safetensors", "training-log.jsonl"
+LOG = "training-log.jsonl"
 # Children are forked from a process that has the imports done, so that kills land in the run and not before it.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["omnivorous_hf.training.run", "test_resuming"])
@@ -45,17 +44,6 @@ def wait_for_a_step(process, output):
     before, deadline = logged(output)[-1:], time.monotonic() + 120
     while logged(output)[-1:] in (before, []) and process.is_alive() and time.monotonic() < deadline:
         time.sleep(0.01)
-
-
-def at_step(monkeypatch, number, action):
-    step = Learner.step
-
-    def stepping(learner, chunks, index, rate):
-        if index == number:
-            action(learner)
-        return step(learner, chunks, index, rate)
-
-    monkeypatch.setattr(Learner, "step", stepping)
 
 
 @pytest.fixture

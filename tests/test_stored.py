@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from conftest import STATE
 from safetensors.torch import load_file
 
 from omnivorous_hf import Encoder, OmnivorousImageProcessor, Predictor, embed, search, train
@@ -15,7 +16,6 @@ HEADS = ("segmentation-linear", "depth-dpt", "classification-linear", "classific
 READ_FROM = {"rgb": "rgb", "depth": "depth", "seg": "seg", "disparity": "depth", "thermal": "depth"}
 READ_FROM |= {"normals": "rgb", "nocs": "rgb"}
 RUN = {"max_steps": 4, "batch_size": 4, "lr": 1e-3}
-STATE = "training-state.safetensors"
 
 pytestmark = pytest.mark.parametrize("root", RELEASES, ids=lambda root: root.name)
 

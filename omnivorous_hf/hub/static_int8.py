@@ -38,8 +38,8 @@ class StaticInt8Linear(nn.Module):
         # No layer before the neurons can take a shift, which would cost a pass over the widest tensor.
         centre = 0 if reads_neurons else (seen.low + seen.high) / 2
         below, above = seen.low - centre, seen.high - centre
-        balanced = balance(siblings, seen.mean, above.maximum(-below), **(FIRST_BLOCK if is_first else OTHER_BLOCKS))
-        gain, _, weight, step, bias = balanced[siblings.index(layer)]
+        settings = FIRST_BLOCK if is_first else OTHER_BLOCKS
+        gain, _, weight, step, bias = balance(layer, siblings, seen.mean, above.maximum(-below), **settings)
         headroom = NEURONS_HEADROOM if reads_neurons and not is_first else 1
         low, high = (below * gain).min().clamp(max=0), (above * gain).max().clamp(min=0) * headroom
         self.gain, self.shift = nn.Buffer(gain), None if reads_neurons else nn.Buffer(-centre * gain)

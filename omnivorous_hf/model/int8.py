@@ -22,21 +22,20 @@ class Balanced(NamedTuple):
     bias: Tensor
 
 
-def balance(layers: list[nn.Linear], mean: Tensor, spread: Tensor, moved: float, floor: float) -> list[Balanced]:
-    """For layers that read the same inputs, of this mean and spread per channel.
+def balance(
+    layer: nn.Linear, readers: list[nn.Linear], mean: Tensor, spread: Tensor, moved: float, floor: float
+) -> Balanced:
+    """For inputs of this mean and spread per channel. All their `readers`, such as this layer, get the same gain.
 
     `moved` is the weights' part of each range. Every channel gets `floor` times the mean spread on top of its own.
     """
-    sizes = torch.cat([layer.weight for layer in layers]).square().mean(0).sqrt()
+    sizes = torch.cat([reader.weight for reader in readers]).square().mean(0).sqrt()
     gain = (sizes + 1e-6) ** (1 - moved) / (spread + floor * spread.mean() + 1e-6) ** moved
-    balanced = []
-    for layer in layers:
-        weight = layer.weight / gain
-        # Without VNNI, two neighbouring products are added in 16 bits: 255 times a pair of weights must fit.
-        step = torch.cat([weight, weight[:, :-1:2] + weight[:, 1::2]], dim=1).abs().amax(1).clamp(min=1e-12) / 127
-        bias = nn.functional.linear(mean, layer.weight, layer.bias)
-        balanced.append(Balanced(gain, -mean * gain, (weight / step[:, None]).round().to(torch.int8), step, bias))
-    return balanced
+    weight = layer.weight / gain
+    # Without VNNI, two neighbouring products are added in 16 bits: 255 times a pair of weights must fit.
+    step = torch.cat([weight, weight[:, :-1:2] + weight[:, 1::2]], dim=1).abs().amax(1).clamp(min=1e-12) / 127
+    bias = nn.functional.linear(mean, layer.weight, layer.bias)
+    return Balanced(gain, -mean * gain, (weight / step[:, None]).round().to(torch.int8), step, bias)
 
 
 @contextmanager
@@ -53,7 +52,7 @@ class Int8Linear(nn.Module):
     def __init__(self, layer: nn.Linear, inputs: Tensor) -> None:
         super().__init__()
         tokens = inputs.flatten(0, -2)
-        [self.balanced] = balance([layer], tokens.mean(0), tokens.std(0), moved=0.5, floor=0.1)
+        self.balanced = balance(layer, [layer], tokens.mean(0), tokens.std(0), moved=0.5, floor=0.1)
         weight, step = self.balanced.weight, self.balanced.step
         self.packed = torch.ops.onednn.qlinear_prepack(weight, None)
         self.offsets = torch.stack([weight.float().sum(1) * step, self.balanced.bias])

@@ -79,7 +79,8 @@ def speed_up(blocks: nn.Module, run: Callable[[Tensor], Tensor], precision: str 
         return
 
     # The first block bears int8 only with ranges from real maps, which an export has.
-    layers = [layer for layer in layers if layer not in first_block(names)]
+    first = first_block(names)
+    layers = [layer for layer in layers if layer not in first]
     fast, errors = {}, {}
 
     def convert(layer: nn.Linear, inputs: Tensor) -> None:

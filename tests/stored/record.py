@@ -7,19 +7,18 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from unittest.mock import patch
 
+import pytest
 import torch
 from safetensors.torch import save_file
 from transformers import Dinov2Config, Dinov2Model
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from conftest import write_scenes
-from test_stored import HEADS, RUN, STATE, computed_from
+from conftest import STATE, at_step, write_scenes
+from test_stored import HEADS, RUN, computed_from
 
 from omnivorous_hf import embed, probe, train
-from omnivorous_hf.training.learner import Learner
 
 KEPT = ("config.json", "preprocessor_config.json", "model.safetensors", STATE)
 
@@ -33,14 +32,8 @@ def record(root):
     frames, model = write_scenes(root / "frames", 4), root / "checkpoint"
     (root / "classes.csv").write_text("file,class\n" + "".join(f"{n:04}.png,{'ab'[n % 2]}\n" for n in range(4)))
 
-    step = Learner.step
-
-    def stopping(learner, chunks, index, rate):
-        if index == 1:
-            signal.raise_signal(signal.SIGINT)
-        return step(learner, chunks, index, rate)
-
-    with patch.object(Learner, "step", stopping), suppress(KeyboardInterrupt):
+    with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+        at_step(patch, 1, lambda _: signal.raise_signal(signal.SIGINT))
         train(None, root / "unfinished", root / "stock", **RUN)
     train(None, model, root / "stock", **RUN)
     embed(model, frames / "rgb", root / "index.safetensors")
