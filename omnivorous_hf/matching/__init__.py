@@ -1,0 +1,1 @@
+"""Corresponding points between views, and the transforms of a rig."""
