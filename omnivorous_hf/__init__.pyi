@@ -12,6 +12,7 @@ from .indexing.encoder import Encoder as Encoder
 from .indexing.index import Index as Index
 from .indexing.run import embed as embed
 from .indexing.run import search as search
+from .matching.matcher import Matcher as Matcher
 from .model.errors import InputError as InputError
 from .model.image_processing_omnivorous import OmnivorousImageProcessor as OmnivorousImageProcessor
 from .model.modalities import Modality as Modality
