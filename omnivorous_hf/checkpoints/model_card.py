@@ -17,7 +17,7 @@ CARD = "README.md"
 PIPELINE_TAG = "other"
 GENERATED = "These are views of a generated room. They are no result on real frames."
 _PLANE, _COLOURS = "np.indices((480, 640)).sum(0) // 100 + 1", "np.full((480, 640, 3), (128, 128, 255), np.uint8)"
-# What the snippets can run on, best first. A checkpoint's code knows no modality that a user registered.
+# What the snippets can run on, best first. A checkpoint's code knows no modality that a user gave as code.
 _STAND_INS = dict.fromkeys(("depth", "thermal", "disparity", "seg"), _PLANE) | dict.fromkeys(
     ("normals", "nocs", PHOTO), _COLOURS
 )
@@ -36,7 +36,9 @@ def render_card(
     """`base` has the `teacher` that the model came from, and its `license`."""
     entry, modalities = provenance_of(model), trained_modalities(model) or record["modalities"]
     task, teacher = TASKS.get(record.get("task", "")), base.get("teacher") or ""
-    shown = next((name for name in _STAND_INS if name in modalities), PHOTO)
+    channels = {name: sensor.get("channels", 1) for name, sensor in entry.get("sensors", {}).items()}
+    stand_ins = {name: f"np.random.rand(480, 640, {count})" for name, count in channels.items()} | _STAND_INS
+    shown = next((name for name in stand_ins if name in modalities), PHOTO)
     metadata = ModelCardData(
         base_model=teacher if teacher and not Path(teacher).is_absolute() else None,
         license=base.get("license", "unknown"),
@@ -54,7 +56,8 @@ def render_card(
         task=task,
         modalities=modalities,
         shown=shown,
-        frame=_STAND_INS[shown],
+        frame=stand_ins[shown],
+        channels=channels,
         photo=_COLOURS if expects_painted_maps(model) and shown != PHOTO else None,
         generated=GENERATED,
         credit=entry.get("credit"),

@@ -14,7 +14,7 @@ from ..heads.values import coloured, values_at
 from ..model.image_processing_omnivorous import OmnivorousImageProcessor
 from ..model.modalities import PHOTO
 from ..model.modeling_omnivorous import OmnivorousDinov2Model
-from ..model.provenance import expects_painted_maps, trained_modalities, warn_if_untrained
+from ..model.provenance import expects_painted_maps, provenance_of, trained_modalities, warn_if_untrained
 from ..model.reading import channels_first, read_map
 from .model_card import Widget
 
@@ -69,10 +69,11 @@ def _pictures(model: Any, scene: Views | None) -> dict[str, Tensor]:
         generated, trained = generate_scene(0), trained_modalities(model) or [PHOTO]
         views = [name for name in VIEWS if name in trained][:MAX_VIEWS]
         scene = {name: channels_first(read_map(generated[name], name)) for name in views}
+    processor = OmnivorousImageProcessor(sensors=provenance_of(model).get("sensors"))
     photo = scene.get(PHOTO) if expects_painted_maps(model) else None
     for modality in scene:
         warn_if_untrained(model, modality, painted=photo is not None)
-    return {name: OmnivorousImageProcessor().picture(values, name, photo) for name, values in scene.items()}
+    return {name: processor.picture(values, name, photo) for name, values in scene.items()}
 
 
 def _example(

@@ -20,8 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from ..data.sources.frames import find_frames
+    from ..indexing.index import Index
     from ..indexing.run import search
+    from ..model.provenance import load_sensors
 
+    load_sensors(options.model or Index.load(options.index).maker.model)
     queries, modality = find_frames(options.query, options.modality)
     if len(queries) > 1:
         raise InputError(f"{options.query} holds {len(queries)} files. Give one as the query.")

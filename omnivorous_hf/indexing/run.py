@@ -17,6 +17,7 @@ from ..model.errors import Interrupted
 from ..model.files import ImageLike
 from ..model.modalities import PHOTO
 from ..model.precision import inference_batch_size
+from ..model.provenance import load_sensors
 from ..model.sizes import PATCH_SIZE
 from ..utils.devices import Device
 from ..utils.distributed import DistributedContext
@@ -44,6 +45,7 @@ def embed(
     `settings` are those of `Encoder`; an index that exists keeps its own. Launched processes share the files.
     """
     world, path = DistributedContext.join(device), Path(output).expanduser()
+    load_sensors(model)
     paths, modality = find_frames(files, modality)
     with ExitStack() as stack:
         writer = IndexWriter(path)

@@ -19,14 +19,15 @@ LONGEST_NPY_HEADER = 2**16
 RENDER_PASSES = {"rgb": ("combined", "beauty", ""), "depth": ("z",), "seg": ("indexob", "object index")}
 
 
-def read_tiff(file: IO[bytes]) -> np.ndarray:
-    """The first page."""
+def read_tiff(file: IO[bytes], most: int = MAX_CHANNELS) -> np.ndarray:
+    """The first page. Where many channels are allowed, further pages are those."""
     file.seek(0)
     with import_module("tifffile").TiffFile(file) as tiff:
         page = tiff.pages.first
-        frame_shape(page.shape, page.dtype)
+        pages = tiff.series[0] if most > MAX_CHANNELS and tiff.pages.is_multipage else page
+        frame_shape(pages.shape, pages.dtype, most)
         check_chunks(page.shape, page.chunks)
-        return page.asarray()
+        return pages.asarray()
 
 
 def read_bare_png(file: IO[bytes]) -> np.ndarray | None:
@@ -58,21 +59,21 @@ def _choose(found: list[str], names: tuple[str, ...]) -> str:
     raise InputError(f"holds the arrays {found[:10]}{more}. Keep one, or name the right one {names[:1]}.")
 
 
-def _read_npy(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
+def _read_npy(file: IO[bytes], names: tuple[str, ...], most: int) -> np.ndarray:
     formats, start = np.lib.format, io.BytesIO(file.read(LONGEST_NPY_HEADER))
     is_first_version = formats.read_magic(start) == (1, 0)
     shape, _, dtype = (formats.read_array_header_1_0 if is_first_version else formats.read_array_header_2_0)(start)
-    frame_shape(shape, dtype)
+    frame_shape(shape, dtype, most)
     file.seek(0)
     return formats.read_array(file, allow_pickle=False)
 
 
-def _read_npz(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
+def _read_npz(file: IO[bytes], names: tuple[str, ...], most: int) -> np.ndarray:
     with np.load(file, allow_pickle=False) as archive, archive.zip.open(f"{_choose(archive.files, names)}.npy") as npy:
-        return _read_npy(npy, names)
+        return _read_npy(npy, names, most)
 
 
-def _read_hdf5(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
+def _read_hdf5(file: IO[bytes], names: tuple[str, ...], most: int) -> np.ndarray:
     h5py = import_module("h5py")
     links: dict[str, Any] = {}
 
@@ -89,12 +90,12 @@ def _read_hdf5(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
         chosen = _choose(found + external, names)
         if chosen in external or (array := archive[chosen]).external or array.is_virtual:
             raise InputError("its values are in other files, which are not followed. Save them in the file itself.")
-        frame_shape(array.shape, array.dtype)
+        frame_shape(array.shape, array.dtype, most)
         check_chunks(array.shape, array.chunks or array.shape)
         return array[()]
 
 
-def _read_exr(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
+def _read_exr(file: IO[bytes], names: tuple[str, ...], most: int) -> np.ndarray:
     exr = import_module("OpenEXR")
     layers: dict[str, dict[str, tuple[int, str]]] = {}  # by layer and channel: the part and the full name
     values, parts = 0, exr.File(file, header_only=True).parts
@@ -116,21 +117,21 @@ def _read_exr(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
         if "Z" in planes and "R" in planes:  # a depth buffer beside the colours
             layers[f"{layer}/Z"] = {"Z": planes.pop("Z")}
     planes = layers[_choose(list(layers), names)]
-    if len(planes) > MAX_CHANNELS:
-        raise InputError(f"has {len(planes)} channels in one layer, and the limit is {MAX_CHANNELS}. Save fewer.")
+    if len(planes) > most:
+        raise InputError(f"has {len(planes)} channels in one layer, and the limit is {most}. Save fewer.")
     file.seek(0)
     parts = exr.File(file, separate_channels=True).parts
     in_order = [planes[letter] for letter in sorted(planes, key="RGBXYZA".find)]
     return np.dstack([parts[index].channels[name].pixels for index, name in in_order])
 
 
-def _read_colour_pfm(file: IO[bytes], names: tuple[str, ...]) -> np.ndarray:
+def _read_colour_pfm(file: IO[bytes], names: tuple[str, ...], most: int) -> np.ndarray:
     with import_module("netpbmfile").NetpbmFile(file) as pfm:
         frame_shape(pfm.shape)
         return pfm.asarray()[::-1]
 
 
-ARRAY_READERS: dict[bytes, Callable[[IO[bytes], tuple[str, ...]], np.ndarray]] = {
+ARRAY_READERS: dict[bytes, Callable[[IO[bytes], tuple[str, ...], int], np.ndarray]] = {
     b"\x93NUMPY": _read_npy,
     b"PK": _read_npz,
     b"\x89HDF": _read_hdf5,

@@ -16,13 +16,14 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageErr
 from .array_files import ARRAY_READERS, read_bare_png, read_tiff
 from .camera_files import read_flir_counts, read_realsense
 from .errors import InputError, first_line, missing_library
-from .limits import check_chunks, frame_shape, has_channels_first, too_large
+from .limits import MAX_CHANNELS, check_chunks, frame_shape, has_channels_first, too_large
 
 SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".ppm", ".pgm"}
 SUFFIXES = PICTURE_SUFFIXES | {".tif", ".tiff", ".exr", ".pfm", ".npy", ".npz", ".h5", ".hdf5", ".raw"}
 GDAL_NODATA = 42113
 TIFF_TILE = (TiffImagePlugin.TILEWIDTH, TiffImagePlugin.TILELENGTH)
+SAMPLES = TiffImagePlugin.SAMPLESPERPIXEL
 THUMBNAIL_OR_MASK = 0b101  # in a TIFF page's NewSubfileType
 
 # The dict is an undecoded `datasets.Image`: {"bytes": ..., "path": ...}.
@@ -44,15 +45,15 @@ class Stored(NamedTuple):
     literal: bool = False  # an encoding has said what the values mean, so they are neither doubted nor repaired
 
 
-def load(image: ImageLike, names: tuple[str, ...] = ()) -> Stored:
-    """Read anything image-like. `names` picks the array from an NPZ or HDF5 file that holds several."""
+def load(image: ImageLike, names: tuple[str, ...] = (), most: int = MAX_CHANNELS) -> Stored:
+    """Read anything image-like, of `most` channels at most. `names` picks the array from a file that holds several."""
     if isinstance(image, dict):
         image = image["bytes"] or image["path"]
     if isinstance(image, torch.Tensor):
         image = (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
     try:
-        stored = _load(image, names)
-        shape, first = frame_shape(stored.values.shape, stored.values.dtype), has_channels_first(stored.values.shape)
+        stored = _load(image, names, most)
+        shape = frame_shape(stored.values.shape, stored.values.dtype, most)
     except InputError:
         raise
     except FileNotFoundError as error:
@@ -63,6 +64,7 @@ def load(image: ImageLike, names: tuple[str, ...] = ()) -> Stored:
         raise too_large() from error
     except Exception as error:  # each decoder has exceptions of its own for a damaged file
         raise InputError(f"cannot be read ({first_line(error)}). Replace or remove it.") from error
+    first = has_channels_first(stored.values.shape)
     values = (np.moveaxis(stored.values, -3, -1) if first else stored.values).reshape(shape)
     return stored._replace(
         values=values.astype(values.dtype.newbyteorder("="), copy=False),
@@ -106,7 +108,7 @@ def _open(image: str | PathLike | bytes) -> IO[bytes]:
     return Path(image).open("rb")
 
 
-def _load(image: ImageLike, names: tuple[str, ...]) -> Stored:
+def _load(image: ImageLike, names: tuple[str, ...], most: int) -> Stored:
     if isinstance(image, Image.Image):
         return _from_pillow(image, names)
     if not isinstance(image, str | PathLike | bytes):
@@ -119,11 +121,11 @@ def _load(image: ImageLike, names: tuple[str, ...]) -> Stored:
         # By signature, because bytes from Parquet or WebDataset have no suffix.
         for signature, reader in ARRAY_READERS.items():
             if start.startswith(signature):
-                return Stored(reader(file, names), is_array=signature != b"v/1\x01")
+                return Stored(reader(file, names, most), is_array=signature != b"v/1\x01")
         if start.startswith(b"\x89PNG") and (values := read_bare_png(file)) is not None:
             return Stored(values)
         if start[:4] in TiffImagePlugin.PREFIXES:
-            return _from_tiff(file, names)
+            return _from_tiff(file, names, most)
         try:
             picture = Image.open(file)
         except UnidentifiedImageError:
@@ -142,20 +144,24 @@ def _several_frames() -> InputError:
     return InputError("holds several frames. Save each in its own file.")
 
 
-def _from_tiff(file: IO[bytes], names: tuple[str, ...]) -> Stored:
+def _from_tiff(file: IO[bytes], names: tuple[str, ...], most: int) -> Stored:
     try:
         picture: Any = Image.open(file)
     except UnidentifiedImageError:  # float64, float16 and multi-channel float
         picture = None
+    takes_bands = most > MAX_CHANNELS
+    if takes_bands and picture and (picture.is_animated or picture.tag_v2.get(SAMPLES, 1) > len(picture.getbands())):
+        picture = None  # Pillow would drop some
     if picture is None or picture.is_animated:
         file.seek(0)
         with import_module("tifffile").TiffFile(file) as tiff:
             first, *others = itertools.islice(tiff.pages, 2)
-            if any(page.shape == first.shape and not page.subfiletype & THUMBNAIL_OR_MASK for page in others):
+            is_stack = any(page.shape == first.shape and not page.subfiletype & THUMBNAIL_OR_MASK for page in others)
+            if is_stack and not takes_bands:
                 raise _several_frames()
             nodata = first.tags.valueof(GDAL_NODATA)
         if picture is None:
-            return Stored(read_tiff(file), nodata=_number(nodata), is_array=True)
+            return Stored(read_tiff(file, most), nodata=_number(nodata), is_array=True)
     if tile := tuple(picture.tag_v2[tag] for tag in TIFF_TILE if tag in picture.tag_v2):
         check_chunks(picture.size, tile)
     return _from_pillow(picture, names)
@@ -205,7 +211,7 @@ def _read_past_pillow(image: Any) -> np.ndarray | None:
         return None
     if image.format == "TIFF":
         bits = np.max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 1))
-        wide_colour = bits > 8 and image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > 1
+        wide_colour = bits > 8 and image.tag_v2.get(SAMPLES, 1) > 1
         garbled = image.mode in ("F", "I") and image.tag_v2.prefix == b"MM"
         return read_tiff(image.fp) if wide_colour or garbled else None
     if ";16" in str(image.tile[0].args) and len(image.getbands()) > 1:

@@ -52,7 +52,7 @@ _DEFAULTS: dict[str, Any] = {
     "return_tensors": None,
     "disable_grouping": None,
 }
-_SETTINGS = ("size", "do_center_crop", "image_mean", "image_std", *_DEFAULTS)
+_SETTINGS = ("size", "do_center_crop", "image_mean", "image_std", "sensors", *_DEFAULTS)
 
 Images = ImageLike | Sequence[ImageLike]
 
@@ -78,9 +78,13 @@ class OmnivorousImageProcessor(BaseImageProcessor):
         do_center_crop: bool = True,
         image_mean: float | Sequence[float] = IMAGENET_MEAN,
         image_std: float | Sequence[float] = IMAGENET_STD,
+        sensors: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**_DEFAULTS | {key: value for key, value in kwargs.items() if value is not None})
+        self.sensors = dict(sensors or {})
+        for name in self.sensors:
+            self.modality(name)  # refuses a damaged description
         self.size, self.do_center_crop = checked_size(size, self.default_to_square), do_center_crop
         self.crop_size: Any = self.crop_size and checked_size(self.crop_size, square=True)
         self.pad_size: Any = self.pad_size and checked_size(self.pad_size, square=True)
@@ -114,14 +118,18 @@ class OmnivorousImageProcessor(BaseImageProcessor):
             modality, segmentation_maps = PHOTO, modality
         given = {key: value for key, value in settings.items() if value is not None}
         processor = type(self)(**{key: getattr(self, key) for key in _SETTINGS} | given) if given else self
-        return processor._batch(images, get_modality(modality).name, encoding, photos, segmentation_maps)
+        return processor._batch(images, processor.modality(modality), encoding, photos, segmentation_maps)
+
+    def modality(self, name: str) -> Modality:
+        """One of the checkpoint's own `sensors`, or of the table."""
+        return get_modality(name, self.sensors)
 
     def picture(self, values: Tensor, modality: str, photo: Tensor | None = None) -> Tensor:
         """A view that has been read, (channels, height, width), as the model will see it before standardising.
 
         With its `photo`, a map is painted in that photo's colours.
         """
-        kind = get_modality(modality)
+        kind = self.modality(modality)
         if kind.name == PHOTO:
             view = self._fit(values, self._photo, fill=0)
             return view if self._own_scale else kind.picture(view)
@@ -133,9 +141,9 @@ class OmnivorousImageProcessor(BaseImageProcessor):
 
     def quick_picture(self, image: ImageLike, modality: str, encoding: str | None) -> tuple[Tensor, Size]:
         """`picture` of a file, and its size. A large JPEG photo is read at no less than twice the size needed."""
-        shrinks = get_modality(modality).name == PHOTO and self.do_resize
-        reduced = reduced_jpeg(image, 2 * max(self.size.values())) if shrinks else None
-        values = channels_first(read_map(reduced[0] if reduced else image, modality, encoding))
+        kind = self.modality(modality)
+        reduced = reduced_jpeg(image, 2 * max(self.size.values())) if kind.name == PHOTO and self.do_resize else None
+        values = channels_first(read_map(reduced[0] if reduced else image, kind, encoding))
         return self.picture(values, modality), reduced[1] if reduced else (values.shape[1], values.shape[2])
 
     def standardize(self, pictures: Tensor) -> Tensor:
@@ -161,7 +169,8 @@ class OmnivorousImageProcessor(BaseImageProcessor):
     def to_dict(self) -> dict[str, Any]:
         # Without remote code, these make transformers' own processor treat photos as this one does.
         stock = {"image_processor_type": "BitImageProcessor", "crop_size": self.crop_size or fixed_shape(self.size)}
-        return {key: value for key, value in (super().to_dict() | stock).items() if key != "device"}
+        left_out = ("device",) if self.sensors else ("device", "sensors")
+        return {key: value for key, value in (super().to_dict() | stock).items() if key not in left_out}
 
     @classmethod
     def from_dict(cls, image_processor_dict: dict[str, Any], **kwargs: Any) -> Self:
@@ -177,18 +186,19 @@ class OmnivorousImageProcessor(BaseImageProcessor):
         return None if scale == BYTE_SCALE else scale
 
     def _batch(
-        self, images: Images, modality: str, encoding: str | None, photos: Images | None, labels: Images | None
+        self, images: Images, kind: Modality, encoding: str | None, photos: Images | None, labels: Images | None
     ) -> BatchFeature:
-        frames = _as_list(images, self.input_data_format)
+        has_bands = kind.sensor and (kind.sensor.channels or 0) > MAX_CHANNELS
+        frames = _as_list(images, CHANNELS_LAST if has_bands else self.input_data_format)
         partners = [None] * len(frames) if photos is None else _as_list(photos, self.input_data_format)
         masks = [None] * len(frames) if labels is None else _as_list(labels, planes=len(frames))
         if not 0 < len(frames) == len(partners) == len(masks):
             raise InputError("give at least one image, and one photo or segmentation map for each, or none.")
         pictures, ids = [], []
         for frame, photo, mask in zip(frames, partners, masks, strict=True):
-            values = self._read(frame, modality, encoding)
+            values = self._read(frame, kind.name, encoding)
             try:
-                pictures.append(self.picture(values, modality, None if photo is None else self._read(photo, PHOTO)))
+                pictures.append(self.picture(values, kind.name, None if photo is None else self._read(photo, PHOTO)))
             except InputError as error:
                 raise InputError(f"{describe(frame)}: {error}") from None
             if mask is not None:
@@ -203,7 +213,7 @@ class OmnivorousImageProcessor(BaseImageProcessor):
         if self.input_data_format == CHANNELS_FIRST and getattr(image, "ndim", 0) == 3:
             image = image.swapaxes(0, 1).swapaxes(1, 2)
         if modality != PHOTO or not self._own_scale:  # a map is drawn the same in any unit
-            return channels_first(read_map(image, modality, encoding))
+            return channels_first(read_map(image, self.modality(modality), encoding))
         stored = load(image)
         values = stored.values if stored.palette is None else stored.palette[stored.values[..., 0]]
         return self._own_scale * channels_first(values[..., :3] if values.shape[2] >= 3 else values[..., [0, 0, 0]])

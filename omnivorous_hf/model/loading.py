@@ -13,6 +13,7 @@ from transformers import PretrainedConfig
 
 from .errors import InputError, first_line
 
+STOCK_PREFIX = "facebook/dinov2"
 DEEPEST, MAX_VALUES = 32, 1_000_000
 # Those arguments of `from_pretrained` that say where the files are.
 HUB_ARGUMENTS = ("revision", "cache_dir", "token", "local_files_only", "subfolder")
@@ -54,7 +55,7 @@ def origin_of(name: str, revision: str | None, cache_dir: str | None) -> dict[st
         return {"teacher": str(Path(name).resolve()), "teacher_revision": None}
     cached = try_to_load_from_cache(name, "config.json", cache_dir, revision)
     revision = Path(cached).parent.name if isinstance(cached, str) else revision
-    stock = {"license": "apache-2.0"} if name.startswith("facebook/dinov2") else {}
+    stock = {"license": "apache-2.0"} if name.startswith(STOCK_PREFIX) else {}
     return {"teacher": name, "teacher_revision": revision} | stock
 
 

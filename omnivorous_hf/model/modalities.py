@@ -1,7 +1,10 @@
 """The table of modalities. Training, evaluation and the processor all read it, so they cannot disagree."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +24,11 @@ from .errors import InputError
 from .files import Stored
 from .rendering import render_depth, render_disparity, render_mask, render_normals, render_thermal, render_unchanged
 from .resizing import Size, crop_to_aspect, resize_depth, resize_disparity, resize_nearest, resize_smooth
+from .sensors import Sensor
 
 PHOTO = "rgb"
+SENSOR_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
+RESERVED_NAMES = ("sequence", "split", "other", "train", "val", "validation", "test")
 
 
 def _mirror_image(values: Tensor) -> Tensor:
@@ -52,6 +58,7 @@ class Modality:
     `has_holes` says that its sensors lose patches of a frame, which training then imitates.
     `batched` says that `render` and `resize` take (batch, channels, height, width), on any device.
     `turn` takes values and a (2, 2) matrix, and gives what they become when the picture is warped by it.
+    `sensor` describes a sensor of a user's own.
     """
 
     name: str
@@ -63,6 +70,7 @@ class Modality:
     has_holes: bool = False
     batched: bool = False
     turn: Callable[[Tensor, Tensor], Tensor] | None = None
+    sensor: Sensor | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -103,10 +111,56 @@ def find_modality(name: str) -> Modality | None:
     return MODALITIES.get(name) or next((m for m in MODALITIES.values() if name in m.names), None)
 
 
-def get_modality(name: str) -> Modality:
+def get_modality(name: str | Modality, sensors: Mapping[str, Any] | None = None) -> Modality:
+    """A model's own `sensors` come first: two models may describe one name differently."""
+    if isinstance(name, Modality):
+        return name
+    if sensors and (own := name.strip().casefold()) in sensors:
+        return sensor_modality(own, sensors[own])
     if (modality := find_modality(name)) is None:
-        raise InputError(f"unknown modality {name!r}. Choose from {', '.join(MODALITIES)}.")
+        raise unknown_modality(name, others=sensors or ())
     return modality
+
+
+def likely_meant(name: str, others: Iterable[str] = ()) -> str | None:
+    """The modality that `name` looks like a misspelling of."""
+    name = name.strip().casefold()
+    known = {alias: kind.name for kind in MODALITIES.values() if kind.name != name for alias in kind.names}
+    known |= {other: other for other in others}
+    swapped = (alias for alias in known if len(alias) > 2 and sorted(alias) == sorted(name))
+    return next((known[alias] for alias in (*swapped, *get_close_matches(name, known, 1, 0.81))), None)
+
+
+def unknown_modality(name: str, cause: str = "", others: Iterable[str] = ()) -> InputError:
+    meant, known = likely_meant(name, others), [kind for kind in dict.fromkeys([*MODALITIES, *others]) if kind != name]
+    remedy = f"Choose from {', '.join(known)}; or train on a sensor of your own, listed in --modalities."
+    return InputError(
+        " ".join(filter(None, [f"unknown modality {name!r}.", cause, meant and f"Is it {meant}?", remedy]))
+    )
+
+
+def sensor_modality(name: str, description: Any) -> Modality:
+    if not SENSOR_NAME.fullmatch(name) or name in RESERVED_NAMES:
+        raise InputError(
+            f"{name!r:.50} cannot name a sensor. Give a letter, and then up to 31 letters, digits, - or _; "
+            f"but none of {', '.join(RESERVED_NAMES)}."
+        )
+    sensor = Sensor.from_dict(description)
+    return Modality(name, sensor.render, sensor.decode, sensor.resize, batched=True, sensor=sensor)
+
+
+def register_sensors(sensors: Mapping[str, Any]) -> None:
+    """From their descriptions. A modality that has code of its own keeps it."""
+    for name, description in sensors.items():
+        if name not in MODALITIES or MODALITIES[name].sensor:
+            MODALITIES[name] = sensor_modality(name, description)
+
+
+def declare_sensor(name: str, is_sure: bool = False) -> Modality:
+    """The modality of this name; or a new sensor, unless the name looks misspelt."""
+    if find_modality(name) is None and (is_sure or not likely_meant(name)):
+        register_sensors({name.strip().casefold(): Sensor().to_dict()})
+    return get_modality(name)
 
 
 def in_table_order(names: Iterable[str]) -> list[str]:

@@ -15,10 +15,12 @@ from transformers import Dinov2Model, Dinov2WithRegistersModel, PretrainedConfig
 from .errors import InputError
 from .image_processing_omnivorous import OmnivorousImageProcessor
 from .loading import HUB_ARGUMENTS, loading_model, locate, origin_of, read_config, split_revision
+from .modalities import register_sensors
 from .provenance import (
     FORMAT_VERSION,
     check_provenance,
     expects_painted_maps,
+    processor_settings,
     provenance_of,
     recover_modalities,
     warn_if_untrained,
@@ -70,7 +72,8 @@ class Teacher(nn.Module):
 def check_loaded(name: str | PathLike, model: Any, report: dict[str, Any]) -> None:
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Use a whole DINOv2 model.")
-    check_provenance(provenance_of(model), name)
+    check_provenance(entry := provenance_of(model), name)
+    register_sensors(entry.get("sensors", {}))
 
 
 class _Omnivorous(_Backbone):
@@ -147,7 +150,7 @@ class _Omnivorous(_Backbone):
 
     @property
     def processor(self) -> OmnivorousImageProcessor:
-        return OmnivorousImageProcessor(**self.provenance.get("pixel_statistics", {}))
+        return OmnivorousImageProcessor(**processor_settings(self))
 
     def tokens(self, pixel_values: Tensor) -> Tensor:
         """CLS, then the patches."""
@@ -171,6 +174,7 @@ class _Omnivorous(_Backbone):
         if name is None and recorded is None:
             return self.as_teacher()
         original = load_model(name or str(recorded), None if name else self.provenance.get("teacher_revision"))
+        register_sensors(self.provenance.get("sensors", {}))  # over any of the teacher's
         if original._interface() != self._interface():
             raise InputError(f"the teacher {name} differs from the model in width, patch size or pixel statistics.")
         trunk, top = original.to(self.device, self.dtype)._split(self.frozen_blocks)

@@ -10,7 +10,7 @@ from .image_processing_omnivorous import OmnivorousImageProcessor
 from .modalities import PHOTO
 from .modeling_omnivorous import POOLINGS, drop_registers, first_patch_of, pool
 from .precision import inference_batch_size, to_low_precision
-from .provenance import provenance_of, warn_if_untrained
+from .provenance import processor_settings, warn_if_untrained
 
 
 class OmnivorousPipeline(Pipeline):
@@ -26,8 +26,7 @@ class OmnivorousPipeline(Pipeline):
 
     def __init__(self, *args: Any, precision: str = "auto", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        statistics = provenance_of(self.model).get("pixel_statistics", {})
-        self.image_processor = OmnivorousImageProcessor(**statistics)
+        self.image_processor = OmnivorousImageProcessor(**processor_settings(self.model))
         self._batch_size = kwargs.get("batch_size") or inference_batch_size(self.device, 256)
         self.fast = copy.deepcopy(self.model)  # the caller's model stays as it is
         to_low_precision(self.fast.encoder, lambda pixels: self.fast(pixels)[0], precision)

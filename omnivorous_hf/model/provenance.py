@@ -11,7 +11,8 @@ from typing import Any
 from transformers.utils import cached_file
 
 from .errors import InputError
-from .modalities import PHOTO, get_modality
+from .loading import STOCK_PREFIX, read_config
+from .modalities import PHOTO, get_modality, register_sensors
 
 FORMAT_VERSION = 1
 RECORD = "training.json"
@@ -22,6 +23,7 @@ _TYPES: dict[str, Any] = {
     "frozen_blocks": int,
     "modalities": list,
     "pixel_statistics": dict,
+    "sensors": dict,
     **dict.fromkeys(("task", "license", "credit"), str),
     **dict.fromkeys(("teacher", "teacher_revision"), str | None),
 }
@@ -32,6 +34,19 @@ logger = logging.getLogger("omnivorous_hf")
 def provenance_of(model: Any) -> dict[str, Any]:
     """Of an encoder or a head, of any class. Empty for a stock model."""
     return getattr(model.config, "omnivorous", {})
+
+
+def processor_settings(model: Any) -> dict[str, Any]:
+    entry = provenance_of(model)
+    return entry.get("pixel_statistics", {}) | {"sensors": entry.get("sensors")}
+
+
+def load_sensors(name: str | os.PathLike) -> None:
+    """Make a model's own sensors known, so that their files can be found before it is loaded."""
+    if not str(name).startswith(STOCK_PREFIX):
+        with suppress(InputError):  # loading the model will say what is wrong
+            check_provenance(entry := read_config(name).get("omnivorous", {}), name)
+            register_sensors(entry.get("sensors", {}))
 
 
 def check_provenance(entry: Any, name: str | os.PathLike) -> None:
@@ -83,7 +98,7 @@ def knows_modality(trained: list[str], modality: str) -> bool:
 
 def warn_if_untrained(model: Any, modality: str, painted: bool = False) -> None:
     """Log, once for each modality, that an encoder or a head is given views that are new to it."""
-    modality, trained = get_modality(modality).name, trained_modalities(model)
+    modality, trained = get_modality(modality, provenance_of(model).get("sensors")).name, trained_modalities(model)
     if trained is not None and not knows_modality(trained, modality):
         message = (
             f"This model was not trained on {modality}, only on {', '.join(trained)}, so its answers may be poor. "

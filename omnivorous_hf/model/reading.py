@@ -7,10 +7,11 @@ from torch import Tensor
 from .encodings import unpacker
 from .errors import InputError
 from .files import ImageLike, describe, load
-from .modalities import get_modality
+from .limits import MAX_BANDS, MAX_CHANNELS
+from .modalities import Modality, get_modality
 
 
-def read_map(image: ImageLike, modality: str, encoding: str | None = None) -> np.ndarray:
+def read_map(image: ImageLike, modality: str | Modality, encoding: str | None = None) -> np.ndarray:
     """Read a path, bytes, PIL image, array or tensor as float32, with NaN where a value is missing.
 
     Depth, disparity and thermal keep the file's unit and masks their ids, as (height, width).
@@ -22,12 +23,12 @@ def read_map(image: ImageLike, modality: str, encoding: str | None = None) -> np
     return read_oriented(image, modality, encoding)[0]
 
 
-def read_oriented(image: ImageLike, modality: str, encoding: str | None = None) -> tuple[np.ndarray, int]:
+def read_oriented(image: ImageLike, modality: str | Modality, encoding: str | None = None) -> tuple[np.ndarray, int]:
     """`read_map`, and the EXIF orientation that it applied."""
     kind = get_modality(modality)
     unpack = unpacker(encoding, kind.name)
     try:
-        stored = load(image, kind.names)
+        stored = load(image, kind.names, MAX_BANDS if kind.sensor else MAX_CHANNELS)
         if unpack:
             stored = unpack(stored)._replace(literal=True)
         return kind.decode(stored), stored.orientation
