@@ -17,12 +17,13 @@ from ..checkpoints.adapters import Adapter
 from ..checkpoints.saving import ADAPTER, checkpoint_folder, save_encoder
 from ..data.fingerprints import load_trained, save_trained
 from ..data.scenes import Scenes
+from ..data.sensors import describe_sensors
 from ..data.skips import SkippedScenes
 from ..data.sources import Data, Location, Source
 from ..model.errors import InputError
 from ..model.modalities import in_table_order
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher, load_model
-from ..model.provenance import add_modalities
+from ..model.provenance import add_modalities, load_sensors
 from ..utils.atomic import locked
 from ..utils.devices import Device
 from ..utils.distributed import DistributedContext
@@ -87,6 +88,7 @@ def train(
 
         # The data is checked first, so that a wrong path costs no download. Its time still counts.
         began = time.monotonic()
+        load_sensors(model)
         sources = load_sources(data, hold_out=not stored or "frames_digest" in stored)  # older runs held none back
         held_out = None if validation is None else load_validation(validation, sources)
         finding_seconds = time.monotonic() - began
@@ -98,6 +100,7 @@ def train(
         # A LoRA adapter has no place for the change to a bias or a norm.
         factors = ready.apply(student, matrices_only=bool(recipe.lora_rank)) if ready else {}
         frozen = _prepare(student, teacher, recipe, world.device)
+        describe_sensors(sources, student.provenance)
         if ready:
             add_modalities(student.provenance, ready.record["modalities"])
         trained = load_trained(student)
