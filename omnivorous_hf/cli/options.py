@@ -59,6 +59,8 @@ def add_source_options(parser: argparse.ArgumentParser, data: bool = True) -> ar
     add_source_option(group, "--streaming", nargs=0, const=True, help="read a data set as a stream, without a copy")
     add_source_option(group, "--skip-unpaired", nargs=0, const=True, help="go on however many frames lack a partner")
     add_source_option(group, "--columns", help="a table's columns to use, as in rgb=wrist_image,depth=wrist_depth")
+    add_source_option(group, "--rig", help="a rig.json from `omnivorous register`, for views from several cameras")
+    add_source_option(group, "--registered", nargs=0, const=True, help="the views line up: train without checking that")
     add_source_option(
         group, "--no-hold-out", dest="hold_out", nargs=0, const=False, help="use all of a source that has no split"
     )

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +13,21 @@ import numpy as np
 import torch
 from torch import Tensor
 from transformers.utils import cached_file
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64
 
 from ..model.errors import InputError
 from ..model.modeling_omnivorous import OmnivorousDinov2Model
 from ..utils.atomic import load_tensors, save_tensors
+from .cells import MAX_BYTES, content_of, digest_of, frame_digest, unwrapped
 from .labelled import LabelledScenes
 from .scenes import Row, Scenes
 from .sources.generated.solids import NAME as GENERATED
 
 TRAINED = "trained-frames.safetensors"
 HOLDS, VERSION = "digests of frames", 1
-MAX_BYTES, MAX_FILES, STREAM_ROWS = 2**28, 20_000, 8  # read before training starts
+MAX_FILES, STREAM_ROWS = 20_000, 8  # read before training starts
 
 logger = logging.getLogger(__name__)
-
-
-def frame_digest(cell: Any) -> int:
-    """Of the stored bytes, so the same for a file, a copy of it and its bytes in a table. 0 if it cannot be read."""
-    return _digest(_content(cell))
 
 
 def scene_digests(scenes: Scenes, row: Row, modalities: Iterable[str]) -> list[int]:
@@ -46,12 +41,14 @@ def scene_digests(scenes: Scenes, row: Row, modalities: Iterable[str]) -> list[i
 def fingerprint(scenes: Scenes) -> tuple[str, set[int]]:
     """A digest of the source, and those of the frames read for it. Past a limit, files count by size and time."""
     whole, frames, room = xxh3_64(), set[int](), MAX_BYTES
+    if scenes.rig:
+        whole.update(scenes.rig.model_dump_json().encode())
     for number, cell in enumerate(_cells(scenes) if scenes.name != GENERATED else ()):
         if room > 0 and number < MAX_FILES:
-            frames.add(digest := _digest(content := _content(cell)))
+            frames.add(digest := digest_of(content := content_of(cell)))
             whole.update(b"%d," % digest)
             room -= len(content)
-        elif isinstance(cell := _unwrapped(cell), str):
+        elif isinstance(cell := unwrapped(cell), str):
             with suppress(OSError):
                 whole.update(b"%d:%d," % ((status := os.stat(cell)).st_size, status.st_mtime))
         else:
@@ -119,21 +116,3 @@ def _cells(scenes: Scenes) -> Iterator[Any]:
     for batch in batches:
         for row in zip(*(batch[name] for name in scenes.modalities if name in batch), strict=True):
             yield from (cell for cell in row if cell is not None)
-
-
-def _unwrapped(cell: Any) -> Any:
-    return cell["bytes"] or cell["path"] if isinstance(cell, dict) else cell
-
-
-def _content(cell: Any) -> bytes:
-    if isinstance(cell := _unwrapped(cell), str | PathLike):
-        with suppress(OSError, ValueError):
-            if os.path.isfile(cell):
-                with open(cell, "rb") as file:
-                    return file.read(min(MAX_BYTES, os.fstat(file.fileno()).st_size))
-        return b""
-    return cell if isinstance(cell, bytes) else np.asarray(cell, np.float32).tobytes()
-
-
-def _digest(content: bytes) -> int:
-    return xxh3_64_intdigest(content) >> 1 if content else 0  # 63 bits fit a signed integer

@@ -1,10 +1,12 @@
 """A source's paired scenes, and reading one scene's views."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +16,26 @@ from torch import Tensor
 
 from ..model.errors import InputError, first_line
 from ..model.files import ImageLike, describe, turn_upright
-from ..model.modalities import PHOTO, in_table_order
+from ..model.modalities import PHOTO, get_modality, in_table_order
 from ..model.reading import channels_first, read_oriented
+from ..model.resizing import resize_smooth
+from .cameras.calibration import same_aspect
+from .cameras.rig import Rig, load_rig
+from .cameras.warping import size_of
 from .transforms.derived import derive
 
 ARCHIVES = ("zip://", "tar://", "gzip://")
 SEQUENCE = "sequence"
-ASPECT_TOLERANCE = 1.05
 VIDEO_REACH = 30
 DERIVED_BESIDE_REAL = 0.3  # the share of draws in which a derived view stands in for a real one
 
 Row = Mapping[str, Any]
+
+logger = logging.getLogger(__name__)
+
+
+class ShapesDiffer(InputError):
+    """Views that cannot be registered as they are."""
 
 
 class StoredView(NamedTuple):
@@ -56,6 +67,8 @@ class Scenes:
     total: int | None = None  # the scenes of both
     keeps: Callable[[int, int, Row], bool] | None = None  # of a stream's rows, by shard and place
     derived: Sequence[str] = ()  # the modalities that are made up from the photo
+    rig: Rig | None = None
+    registered: bool = False  # by the user's word, so training does not check it
 
     @property
     def count(self) -> int | None:
@@ -90,17 +103,41 @@ class Scenes:
     def read(
         self, row: Row, modalities: list[str] | None = None, random: np.random.Generator | None = None
     ) -> dict[str, Tensor]:
-        """The row's views at their stored sizes, as (channels, height, width), photo first."""
+        """The row's views at their stored sizes or under the rig, as (channels, height, width), photo first."""
         names = self.present(row) if modalities is None else modalities
         if len(names) < 2:
             raise InputError(f"{self.name}: a row has no second view. Add one, or pass --skip-unpaired.")
         stored = [name for name in names if row.get(name) is not None]
-        read = read_together([StoredView(row[name], name, self.encodings.get(name)) for name in stored])
+        read = read_together([self.stored_view(row, name) for name in stored], self.rig)
         views = dict(zip(stored, read, strict=True))
         for name in (name for name in names if name in self.derived and PHOTO in views):
             if name not in views or (random and random.random() < DERIVED_BESIDE_REAL):
                 views[name] = derive(name, views[PHOTO], random or np.random.default_rng(0))
         return {name: views[name] for name in names}
+
+    def stored_view(self, row: Row, modality: str) -> StoredView:
+        return StoredView(row[modality], modality, self.encodings.get(modality))
+
+    def mount(self, rig: str | PathLike | Rig | None, registered: bool = False) -> None:
+        """Read through this rig from now on, without the scenes that it could not register."""
+        self.registered |= registered
+        if rig is None:
+            return
+        self.rig = mounted = load_rig(rig)
+        stored = [name for name in self.modalities if name not in self.derived]
+        if len(stored) > 1 and mounted.homographies.keys().isdisjoint(stored) and not mounted.lenses:
+            logger.warning("The rig moves none of %s, only %s", ", ".join(stored), ", ".join(mounted.homographies))
+        if all(frame.homography for name in stored for frame in mounted.frames.get(name, {}).values()):
+            return
+        if self.count is None:
+            keeps = self.keeps or (lambda *_: True)
+            self.keeps = lambda *at: keeps(*at) and not mounted.leaves_out(self.fetch(at[-1]))
+            return
+        kept = [number for number in range(self.count) if not mounted.leaves_out(self.fetch(number))]
+        if len(kept) < self.count:
+            logger.warning("Left out %d scene(s) that could not be registered", self.count - len(kept))
+            self.rows = self.rows.select(kept, keep_in_memory=True, new_fingerprint="registered")
+            self.held = None if self.held is None else self.held[kept]
 
     def spread(self, limit: int) -> Iterator[int | Row]:
         """Up to `limit` scenes for `fetch`: spread evenly, or the first of a stream."""
@@ -141,21 +178,34 @@ def spread_evenly(count: int, limit: int) -> Iterator[int]:
     return (index * count // taken for index in range(taken))
 
 
-def read_together(stored: list[StoredView]) -> list[Tensor]:
-    """Views of one scene as (channels, height, width), turned as the first is and checked against it."""
+def read_together(stored: list[StoredView], rig: Rig | None = None) -> list[Tensor]:
+    """Views of one scene as (channels, height, width): laid on one another by the rig, or checked against the first."""
+    views = read_upright(stored)
+    if rig:
+        placements, box = rig.arrange([(*view[:2], size_of(x)) for view, x in zip(stored, views, strict=True)])
+        return [
+            channels_first(placement.warp(values, box, get_modality(view.modality).resize is resize_smooth))
+            for view, values, placement in zip(stored, views, placements, strict=True)
+        ]
+    for view, values in zip(stored, views, strict=True):
+        if not same_aspect(values.shape, lead := views[0].shape):
+            raise ShapesDiffer(
+                f"{describe(view.image)}: is {values.shape[1]} x {values.shape[0]} and its {stored[0].modality} is "
+                f"{lead[1]} x {lead[0]}. Register the views to one camera with `omnivorous register`, and pass --rig."
+            )
+    return [channels_first(values) for values in views]
+
+
+def read_upright(stored: list[StoredView]) -> list[np.ndarray]:
+    """Views of one scene as `read_map` gives them, turned as the first is."""
     read = [read_oriented(*view) for view in stored]
     (lead, orientation), first = read[0], stored[0].modality
-    views = []
-    for (values, own_orientation), (image, modality, _) in zip(read, stored, strict=True):
-        if first == PHOTO and own_orientation == 1 and orientation != 1:
-            values = _follow_photo(values, modality, lead.shape, orientation, describe(image))
-        if not _same_aspect(values.shape, lead.shape):
-            raise InputError(
-                f"{describe(image)}: is {values.shape[1]} x {values.shape[0]} and its {first} is "
-                f"{lead.shape[1]} x {lead.shape[0]}. Register the views to one camera."
-            )
-        views.append(channels_first(values))
-    return views
+    return [
+        _follow_photo(values, modality, lead.shape, orientation, describe(image))
+        if first == PHOTO and own_orientation == 1 and orientation != 1
+        else values
+        for (values, own_orientation), (image, modality, _) in zip(read, stored, strict=True)
+    ]
 
 
 def with_bytes(cell: Any) -> Any:
@@ -181,16 +231,12 @@ def loading(name: str) -> Iterator[None]:
         raise InputError(f"cannot load the data set {name}: {first_line(error.__cause__ or error)}") from error
 
 
-def _same_aspect(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
-    return 1 / ASPECT_TOLERANCE <= shape[0] * other[1] / (shape[1] * other[0]) <= ASPECT_TOLERANCE
-
-
 def _follow_photo(values: Any, modality: str, upright: tuple[int, ...], orientation: int, name: str) -> Any:
     """Give a map the EXIF turn of its photo, if its shape shows that it is still as the sensor wrote it."""
     turned = turn_upright(values, orientation)
-    if not _same_aspect(turned.shape, upright):
+    if not same_aspect(turned.shape, upright):
         return values
-    if _same_aspect(values.shape, upright) or modality == "normals":
+    if same_aspect(values.shape, upright) or modality == "normals":
         raise InputError(
             f"{name}: its photo has an EXIF rotation, and how that applies to this map is ambiguous. "
             "Save both upright, without the tag."

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from pydantic import BaseModel, FiniteFloat, PositiveInt, field_validator, model_validator
 
+type Size = tuple[int, int]  # width, height
 type Triple = tuple[FiniteFloat, FiniteFloat, FiniteFloat]
 type Matrix = tuple[Triple, Triple, Triple]
 
@@ -13,6 +14,7 @@ type Matrix = tuple[Triple, Triple, Triple]
 MODELS = dict.fromkeys(("", "none", "plumb_bob", "rational_polynomial", "radtan", "brown_conrady"), "pinhole")
 MODELS |= {"equidistant": "fisheye", "kannala_brandt4": "fisheye"}
 COEFFICIENTS = {"pinhole": (0, 4, 5, 8, 12, 14), "fisheye": (4,)}
+ASPECT_TOLERANCE = 1.05
 UNTIL_EXACT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-6)
 
 
@@ -31,8 +33,8 @@ class Camera(BaseModel, frozen=True):
 
     @field_validator("matrix", mode="before")
     @classmethod
-    def _in_rows(cls, values: Any) -> list:
-        return np.reshape(values, (3, 3)).tolist()
+    def _in_rows(cls, values: Any) -> Matrix:
+        return as_matrix(values)
 
     @field_validator("model", mode="before")
     @classmethod
@@ -74,12 +76,22 @@ class Camera(BaseModel, frozen=True):
             plane = (pixels - matrix[:2, 2]) / matrix.diagonal()[:2]
         return np.c_[plane, np.ones(len(plane))]
 
-    def resized(self, size: tuple[int, int]) -> Camera:
+    def resized(self, size: Size) -> Camera:
         """The camera whose frames are this one's, scaled to that width and height."""
         return Camera(**dict(self) | {"size": size, "matrix": scaling(self.size, size) @ self.matrix})
 
 
-def scaling(size: tuple[int, int], new_size: tuple[int, int]) -> np.ndarray:
+def as_matrix(values: Any) -> Matrix:
+    """Nine numbers in a form that can be hashed and stored."""
+    first, second, third = map(tuple, np.reshape(values, (3, 3)).tolist())
+    return first, second, third
+
+
+def same_aspect(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    return 1 / ASPECT_TOLERANCE <= shape[0] * other[1] / (shape[1] * other[0]) <= ASPECT_TOLERANCE
+
+
+def scaling(size: Size, new_size: Size) -> np.ndarray:
     """The homography from a frame's pixels to those of its resized copy."""
     x, y = np.divide(new_size, size)
     return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
