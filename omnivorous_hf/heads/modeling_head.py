@@ -1,6 +1,7 @@
 """Heads for depth, segmentation, normals and k-NN. A linear classifier is transformers' own."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -210,3 +211,9 @@ class OmnivorousForImageClassification(_WithHead):
 
     def forward(self, pixel_values: Tensor) -> ImageClassifierOutput:
         return ImageClassifierOutput(logits=self._outputs(pixel_values))
+
+
+def head_outputs(model: Any, pixels: Tensor, modalities: Sequence[str]) -> Tensor:
+    """The coarse outputs of any stored head, for pixels of one modality."""
+    [outputs] = model(pixels).values()
+    return outputs
