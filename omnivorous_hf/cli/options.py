@@ -55,7 +55,11 @@ def add_source_options(parser: argparse.ArgumentParser, data: bool = True) -> ar
     add_source_option(
         group, "--layout", help="scannet, tartanair, hypersim, sunrgbd, movi, pointodyssey or dynamic-replica"
     )
-    add_source_option(group, "--modalities", help="the ones to use, as in rgb,depth (default: all that are found)")
+    add_source_option(
+        group,
+        "--modalities",
+        help="the ones to use, as in rgb,depth, or sensors of your own, as in mri,ct (default: all that are found)",
+    )
     add_source_option(group, "--streaming", nargs=0, const=True, help="read a data set as a stream, without a copy")
     add_source_option(group, "--skip-unpaired", nargs=0, const=True, help="go on however many frames lack a partner")
     add_source_option(group, "--columns", help="a table's columns to use, as in rgb=wrist_image,depth=wrist_depth")
@@ -92,7 +96,10 @@ def add_public(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> Non
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--modality", help="rgb (the default), depth, disparity, seg, normals, nocs or thermal")
+    parser.add_argument(
+        "--modality",
+        help="rgb (the default), depth, disparity, seg, normals, nocs, thermal, or a sensor that the model knows",
+    )
     parser.add_argument("--encoding", help=ENCODING_HELP)
 
 
