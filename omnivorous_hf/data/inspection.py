@@ -15,6 +15,7 @@ from ..model.errors import InputError
 from ..utils.outputs import OutputFolder
 from .previews import pictures_of
 from .scenes import SEQUENCE, Scenes
+from .sensors import describe_sensors
 from .sources import Source, find_scenes, hold_back, require_usable
 
 SHEET = "contact_sheet.png"
@@ -27,6 +28,7 @@ def inspect(source: Source, purpose: str, output: str | None, everything: bool, 
     folder = OutputFolder(Path(output or tempfile.mkdtemp(prefix="omnivorous-")), "a contact sheet", [SHEET], overwrite)
     # Both parts of a source that we divide are looked at, unless the test part is asked for.
     scenes = find_scenes(replace(source, hold_out=source.hold_out and purpose == "test"), purpose)
+    describe_sensors([scenes], {})
     test = replace(scenes)
     hold_back(test, source, "test")
     named = sys.maxsize if everything else FILES_NAMED

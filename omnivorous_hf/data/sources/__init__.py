@@ -14,6 +14,7 @@ from ...model.encodings import unpacker
 from ...model.errors import InputError
 from ...model.modalities import MODALITIES, PHOTO, get_modality, in_table_order
 from ..scenes import Row, Scenes
+from ..sensors import with_own_sensors
 from ..skips import TOLERATED_SHARE
 from ..transforms.derived import DERIVED
 from .columns import Wanted
@@ -24,6 +25,7 @@ from .globs import from_globs, get_layout, parse_assignments, recognise_layout
 from .listing import list_files, refuse_special_file, suffix_of
 from .manifests import MANIFEST_SUFFIXES, from_manifest
 from .matlab import from_matlab
+from .names import Vocabulary
 from .pairing import Clash
 from .splits import is_held_in_shard, is_named_for_split
 from .tables import BUILDERS, HUB_NAME, Table, from_disk, from_hub, from_shards, from_table
@@ -74,8 +76,9 @@ def require_usable(scenes: Scenes, source: Source) -> None:
     if len(scenes.modalities) < 2 or scenes.count == 0:
         example = next((f" {left.path} {left.reason}." for left in lone or scenes.left_out), "")
         raise InputError(
-            f"{scenes.name}: found no scene with two views.{example} Give the views of a scene one name, in folders "
-            f"or columns called {', '.join(MODALITIES)}{scenes.remedy}."
+            f"{scenes.name}: found no scene with two views.{example} List any sensors of your own, as in --modalities "
+            "mri,ct. Give the views of a scene one name, in folders or columns called "
+            f"{', '.join(MODALITIES)}{scenes.remedy}."
         )
     if len(lone) > TOLERATED_SHARE * (scenes.total or scenes.count or 0) and not source.skip_unpaired:
         others = f", nor have {len(lone) - 1} more" if len(lone) > 1 else ""
@@ -84,6 +87,11 @@ def require_usable(scenes: Scenes, source: Source) -> None:
 
 def find_scenes(source: Source, purpose: str) -> Scenes:
     """What there is, usable or not."""
+    listed = [Vocabulary().modalities.get(name.strip().casefold(), name) for name in source.modalities]
+    return with_own_sensors(listed, lambda: _find_scenes(replace(source, modalities=listed), purpose))
+
+
+def _find_scenes(source: Source, purpose: str) -> Scenes:
     if not 0 < source.weight < math.inf:
         raise InputError(f"a source's weight must be above 0, not {source.weight}.")
     encodings = encodings_of(source)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ...model.errors import InputError
-from ...model.modalities import MODALITIES, PHOTO, get_modality, in_table_order
+from ...model.modalities import MODALITIES, PHOTO, declare_sensor, in_table_order
 from .names import OTHER, Vocabulary, same_camera, words
 from .splits import place_split, split_of
 
@@ -25,7 +25,7 @@ class Wanted(NamedTuple):
 def modality_columns(source: str, columns: Sequence[str], wanted: Wanted) -> dict[str, str]:
     """For each modality, its column among those that hold images. All are of one camera."""
     if wanted.columns:
-        named = {get_modality(modality).name: _find(source, columns, name) for modality, name in wanted.columns.items()}
+        named = {declare_sensor(kind).name: _find(source, columns, name) for kind, name in wanted.columns.items()}
         return {name: column for name, column in named.items() if not wanted.modalities or name in wanted.modalities}
     vocabulary = Vocabulary()
     names = {column: vocabulary.read(PHOTO if column in _BARE_PHOTOS else column) for column in columns}

@@ -1,6 +1,7 @@
 """Finding scenes in a folder from the usual names."""
 
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -27,8 +28,11 @@ def from_folder(root: Path, files: Listing, purpose: str, wanted: Collection[str
     if not wanted and (unknown := _unknown_view(chosen)):
         remedy = f", or leave it out with --modalities {','.join(scenes.modalities)}"
         remedy = remedy if scenes.count else suggest_globs(root, chosen, purpose, ", or use", unknown[0])
+        named = scenes.modalities or sorted({str(f.modality) for f in chosen if f.modality not in (None, OTHER)})
+        own = ",".join([*named, re.sub(r" (?=\d)", "", unknown[1]).replace(" ", "_")])
         raise InputError(
-            f"{unknown[0].path}: unknown modality {unknown[1]!r}. Rename it to one of {', '.join(MODALITIES)}{remedy}."
+            f"{unknown[0].path}: unknown modality {unknown[1]!r}. Rename it to one of {', '.join(MODALITIES)}{remedy}. "
+            f"If it is a sensor of your own, pass --modalities {own}."
         )
     if PHOTO in scenes.modalities:
         _refuse_maps_as_photos(root, chosen, purpose)

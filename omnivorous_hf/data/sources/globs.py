@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ...model.errors import InputError
 from ...model.files import SUFFIXES
-from ...model.modalities import get_modality
+from ...model.modalities import declare_sensor
 from ..scenes import Scenes
 from .listing import Folder, Listing, list_files, suffix_of
 from .names import Vocabulary, words
@@ -87,7 +87,7 @@ def from_globs(
     name: str, root: Path, globs: Mapping[str, Sequence[str]], purpose: str, wanted: Collection[str]
 ) -> Scenes:
     patterns = [(modality, Path(text).expanduser().as_posix()) for modality, texts in globs.items() for text in texts]
-    found = [match for modality, text in patterns for match in _matches(root, text, get_modality(modality).name)]
+    found = [match for modality, text in patterns for match in _matches(root, text, declare_sensor(modality).name)]
     splits = settle([split for _, split in found])
     frames = [Frame(*frame[:4], split) if split else frame for (frame, _), split in zip(found, splits, strict=True)]
     scenes = pair(name, frames, purpose, wanted)

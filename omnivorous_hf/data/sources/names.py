@@ -45,7 +45,6 @@ _RESPELLINGS = {
     r"^(train|test|val)([ab])$": r"\1_\2",
     r"ground[_ -]truth": "groundtruth",
 }
-_NEEDS_RESPELLING = re.compile("|".join(_RESPELLINGS))
 
 
 class Name(NamedTuple):
@@ -81,6 +80,12 @@ class Vocabulary:
     def __init__(self, valid_is_split: bool = False) -> None:
         self.modalities = _SYNONYMS | {name: entry.name for entry in MODALITIES.values() for name in entry.names}
         self.modalities |= {name: name for name in MODALITIES}
+        # A sensor such as `t1` or `near_ir` is respelt as one word.
+        self.respellings = dict(_RESPELLINGS)
+        for name in sorted((name for name in MODALITIES if not name.isalpha()), key=len, reverse=True):
+            self.modalities[word := re.sub(r"[^a-z]", lambda found: chr(0x4E00 + ord(found[0])), name)] = name
+            self.respellings[rf"(?<![a-z]){re.sub('[_-]', '[_ -]', name)}(?![a-z0-9])"] = f"_{word}_"
+        self.needs_respelling = re.compile("|".join(self.respellings))
         self.view_words = self.modalities.keys() | _RANKS.keys()
         self.valid_is_split = valid_is_split
         self._parts = cache(self._split_compound)
@@ -93,7 +98,7 @@ class Vocabulary:
         measured = [kind for kind in kinds if kind in ("depth", "disparity", "normals")]
         maps = [kind for kind in kinds if kind != PHOTO]
         marks_validity = (measured and {"mask", "masks"} & {*named}) or (maps and "valid" in named)
-        if marks_validity or OTHER_WORDS & {*named}:
+        if marks_validity or OTHER_WORDS & ({*named} - self.modalities.keys()):
             return OTHER
         return next(reversed(measured or maps or kinds), None)
 
@@ -103,8 +108,8 @@ class Vocabulary:
         return sum(_RANKS.get(word, 0) for word in {*named}) + _RANKS["preview"] * bool(_PAINTED & {*after_map})
 
     def _read(self, name: str) -> Name:
-        if _NEEDS_RESPELLING.search(name := name.lower()):
-            for pattern, spelling in _RESPELLINGS.items():
+        if self.needs_respelling.search(name := name.lower()):
+            for pattern, spelling in self.respellings.items():
                 name = re.sub(pattern, spelling, name)
         found = [part for word in words(name) for part in (self._parts(word) if word[0] > "9" else (word,))]
         view, kept, modality = self._shape(tuple([word if word[0] > "9" else "" for word in found]))
