@@ -13,6 +13,7 @@ import numpy as np
 from ...model.encodings import unpacker
 from ...model.errors import InputError
 from ...model.modalities import MODALITIES, PHOTO, get_modality, in_table_order
+from ..cameras.rig import Rig
 from ..scenes import Row, Scenes
 from ..sensors import with_own_sensors
 from ..skips import TOLERATED_SHARE
@@ -41,6 +42,8 @@ class Source:
     or its name on the Hub; None stands for generated scenes. `encoding` is a name, or a name per modality.
     `columns` names a table's column for each modality. With `hold_out`, a tenth of a source that has no split of its
     own is kept for testing. `derive` names views to make up from the photos: thermal, seg or both.
+    `rig` is a file from `register`, for views from several cameras. With `registered`, training trusts that the views
+    line up.
     """
 
     location: Location = None
@@ -53,6 +56,8 @@ class Source:
     hold_out: bool = True
     columns: Mapping[str, str] | None = None
     derive: Sequence[str] = ()
+    rig: str | PathLike | Rig | None = None
+    registered: bool = False
 
 
 type Data = Source | Location | Sequence[Source | Location]
@@ -119,6 +124,7 @@ def _find_scenes(source: Source, purpose: str) -> Scenes:
             return is_ours and sum(row.get(name) is not None for name in modalities) >= fewest
 
         scenes.keeps = keeps
+    scenes.mount(source.rig, source.registered)
     return scenes
 
 

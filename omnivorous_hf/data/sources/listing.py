@@ -22,7 +22,7 @@ _WRITTEN_BESIDE = {
 }
 _NEVER_DATA = {"__MACOSX", "@eaDir", "lost+found", "contact_sheet.png", "wandb"}
 _ALIASES = {"latest", "current", "last", "newest", "best"}
-_PREDICTIONS = (".prediction.npy", ".prediction.png")
+_OUR_ENDINGS = (".prediction.npy", ".prediction.png", ".overlays.png")
 
 
 def list_files(root: Path, enters: Callable[[Folder], bool] = lambda _: True) -> Listing:
@@ -84,7 +84,7 @@ def _scan(folder: Path, shown: Path) -> tuple[list[str], list[os.DirEntry]]:
                 refuse_special_file(shown / name)
             files.append(name)
     folders.sort(key=lambda entry: entry.name in _ALIASES)
-    return [name for name in files if not name.endswith(_PREDICTIONS)], folders
+    return [name for name in files if not name.endswith(_OUR_ENDINGS)], folders
 
 
 def refuse_special_file(path: str | os.PathLike) -> None:
