@@ -10,6 +10,7 @@ from torchvision.transforms.v2.functional import to_pil_image
 
 from ..data.sources.generated.solids import VIEWS, generate_scene
 from ..evaluation.pca import pca_pictures
+from ..heads.modeling_head import head_outputs
 from ..heads.values import coloured, values_at
 from ..model.image_processing_omnivorous import OmnivorousImageProcessor
 from ..model.modalities import PHOTO
@@ -47,7 +48,7 @@ def head_widget(
 ) -> list[Widget]:
     widget = []
     for modality, picture in _pictures(model, scene).items():
-        [outputs] = model(processor.standardize(picture[None].to(model.device))).values()
+        outputs = head_outputs(model, processor.standardize(picture[None].to(model.device)), [modality])
         coarse = outputs.cpu() if task == "depth" else outputs[0].cpu()
         if task == "classification":
             best = coarse.softmax(0).topk(min(3, len(coarse)))

@@ -71,6 +71,7 @@ class OmnivorousImageProcessor(BaseImageProcessor):
 
     _auto_class = "AutoImageProcessor"
     valid_kwargs = OmnivorousImageProcessorKwargs
+    modality_ids: dict[str, int] | None = None  # of a head with weights per modality; any other gets 0
 
     def __init__(
         self,
@@ -101,7 +102,7 @@ class OmnivorousImageProcessor(BaseImageProcessor):
         images: Images,
         modality: str = PHOTO,
         *,
-        encoding: str | None = None,
+        encoding: str | dict[str, str] | None = None,
         photos: Images | None = None,
         segmentation_maps: Images | None = None,
         **settings: Any,
@@ -111,6 +112,8 @@ class OmnivorousImageProcessor(BaseImageProcessor):
         `size` is the shorter side, or {"height": ..., "width": ...}; sides are rounded to whole patches.
         `do_center_crop=False` keeps the whole frame. With `photos`, each map is painted in its photo's colours.
         `segmentation_maps` are cropped and resized like their images, into `labels`.
+        For a head on several sensors, `modality` is such as "rgb,depth" and each image a tuple of a scene's views;
+        `pixel_values` is then (scenes, views, 3, height, width), and `encoding` may be by modality.
         """
         if unknown := settings.keys() - {*_SETTINGS}:
             raise TypeError(f"the processor has no argument {min(unknown)!r}.")
@@ -118,7 +121,25 @@ class OmnivorousImageProcessor(BaseImageProcessor):
             modality, segmentation_maps = PHOTO, modality
         given = {key: value for key, value in settings.items() if value is not None}
         processor = type(self)(**{key: getattr(self, key) for key in _SETTINGS} | given) if given else self
-        return processor._batch(images, processor.modality(modality), encoding, photos, segmentation_maps)
+        kinds = [processor.modality(name) for name in modality.split(",")]
+        encodings = encoding if isinstance(encoding, dict) else {kind.name: encoding for kind in kinds}
+        parts = [
+            processor._batch(views, kind, encodings.get(kind.name), photos, segmentation_maps)
+            for views, kind in zip(_by_modality(images, kinds), kinds, strict=True)
+        ]
+        data, pixels = parts[0], [part["pixel_values"] for part in parts]
+        if len({view.shape for view in pixels}) > 1:
+            raise InputError("the views differ in aspect ratio. Register them to one camera.")
+        if len(kinds) > 1:
+            data["pixel_values"] = torch.stack(pixels, 1)
+        if self.modality_ids:
+            data["modality_ids"] = torch.tensor(
+                [[self.modality_ids.get(kind.name, 0) for kind in kinds]] * len(pixels[0])
+            )
+        device = None if processor.return_tensors == "np" else processor.device
+        return BatchFeature(
+            {key: value.to(device) for key, value in data.items()}, tensor_type=processor.return_tensors
+        )
 
     def modality(self, name: str) -> Modality:
         """One of the checkpoint's own `sensors`, or of the table."""
@@ -187,7 +208,7 @@ class OmnivorousImageProcessor(BaseImageProcessor):
 
     def _batch(
         self, images: Images, kind: Modality, encoding: str | None, photos: Images | None, labels: Images | None
-    ) -> BatchFeature:
+    ) -> dict[str, Tensor]:
         has_bands = kind.sensor and (kind.sensor.channels or 0) > MAX_CHANNELS
         frames = _as_list(images, CHANNELS_LAST if has_bands else self.input_data_format)
         partners = [None] * len(frames) if photos is None else _as_list(photos, self.input_data_format)
@@ -205,9 +226,7 @@ class OmnivorousImageProcessor(BaseImageProcessor):
                 ids.append(self._labels(mask, (pictures[-1].shape[1], pictures[-1].shape[2])))
         pixels = self._stack([self.standardize(picture) for picture in pictures], 0)
         data = {"pixel_values": pixels.permute(0, 2, 3, 1) if self.data_format == CHANNELS_LAST else pixels}
-        data |= {"labels": self._stack(ids, IGNORED_LABEL)} if ids else {}
-        device = None if self.return_tensors == "np" else self.device
-        return BatchFeature({key: value.to(device) for key, value in data.items()}, tensor_type=self.return_tensors)
+        return data | ({"labels": self._stack(ids, IGNORED_LABEL)} if ids else {})
 
     def _read(self, image: Any, modality: str, encoding: str | None = None) -> Tensor:
         if self.input_data_format == CHANNELS_FIRST and getattr(image, "ndim", 0) == 3:
@@ -264,6 +283,14 @@ def _as_list(images: Any, layout: str | None = None, planes: int | None = None) 
     is_stack = len(shape) == 3 and shape[2] > MAX_CHANNELS and (shape[0] > MAX_CHANNELS or shape[0] == planes)
     is_batch = len(shape) == 4 or (is_stack and not layout)
     return list(images) if is_batch or isinstance(images, list | tuple) else [images]
+
+
+def _by_modality(images: Any, kinds: list[Modality]) -> list[Any]:
+    if len(kinds) == 1:
+        return [images]
+    if not all(isinstance(scene, list | tuple) and len(scene) == len(kinds) for scene in _as_list(images)):
+        raise InputError(f"give a list with a tuple of views for each scene: ({', '.join(k.name for k in kinds)}).")
+    return [[scene[place] for scene in images] for place in range(len(kinds))]
 
 
 def _with_sizes(maps: Tensor, sizes: Sequence[Size] | None) -> zip:
