@@ -24,5 +24,6 @@ from .training.probe import probe as probe
 from .training.ready import ready as ready
 from .training.recipe import Recipe as Recipe
 from .training.recipe import load_recipe as load_recipe
+from .training.register import register as register
 from .training.run import train as train
 from .training.sweep import sweep as sweep

@@ -80,7 +80,7 @@ def test_each_frame_may_have_its_own_transform(tmp_path):
         name: {frame_key(tmp_path / name / f"{n}.png"): {"homography": matrix} for n, matrix in enumerate(listed)}
         for name in ("depth", "thermal")
     }
-    scenes = mounted(tmp_path, frames=frames)
+    scenes = mounted(tmp_path, frames=frames, moving=list(frames))
     assert scenes.count == 3
     assert_aligned(scenes, 1)
     with pytest.raises(InputError, match=r"3\.png: the rig has a transform for each frame, and none for this one"):

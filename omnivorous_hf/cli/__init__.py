@@ -20,13 +20,14 @@ from . import (
     probe,
     push,
     ready,
+    register,
     search,
     sweep,
     train,
 )
 from .terminal import TerminalHandler, show
 
-COMPUTING = (ready, train, evaluate, embed, search, probe, predict, sweep, export, app, check)
+COMPUTING = (ready, register, train, evaluate, embed, search, probe, predict, sweep, export, app, check)
 COMMANDS = (inspect, *COMPUTING, push, import_official)
 
 

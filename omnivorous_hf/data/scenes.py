@@ -139,11 +139,11 @@ class Scenes:
             self.rows = self.rows.select(kept, keep_in_memory=True, new_fingerprint="registered")
             self.held = None if self.held is None else self.held[kept]
 
-    def spread(self, limit: int) -> Iterator[int | Row]:
+    def spread(self, limit: int | None = None) -> Iterator[int | Row]:
         """Up to `limit` scenes for `fetch`: spread evenly, or the first of a stream."""
         if self.count is None:
             return islice(chain.from_iterable(map(self.stream, range(self.rows.num_shards))), limit)
-        return spread_evenly(self.count, limit)
+        return spread_evenly(self.count, self.count if limit is None else limit)
 
     def fetch(self, scene: int | Row) -> Row:
         """A scene is its index or, from a stream, the row itself."""
@@ -184,7 +184,7 @@ def read_together(stored: list[StoredView], rig: Rig | None = None) -> list[Tens
     if rig:
         placements, box = rig.arrange([(*view[:2], size_of(x)) for view, x in zip(stored, views, strict=True)])
         return [
-            channels_first(placement.warp(values, box, get_modality(view.modality).resize is resize_smooth))
+            channels_first(placement.warp(values, box, is_smooth(view.modality)))
             for view, values, placement in zip(stored, views, placements, strict=True)
         ]
     for view, values in zip(stored, views, strict=True):
@@ -198,14 +198,23 @@ def read_together(stored: list[StoredView], rig: Rig | None = None) -> list[Tens
 
 def read_upright(stored: list[StoredView]) -> list[np.ndarray]:
     """Views of one scene as `read_map` gives them, turned as the first is."""
-    read = [read_oriented(*view) for view in stored]
+    return follow_photo(stored, [read_oriented(*view) for view in stored])
+
+
+def follow_photo(stored: list[StoredView], read: list[tuple[np.ndarray, int]]) -> list[np.ndarray]:
+    """`read` has each view's values, and the EXIF orientation that was applied to them."""
     (lead, orientation), first = read[0], stored[0].modality
     return [
-        _follow_photo(values, modality, lead.shape, orientation, describe(image))
+        _turn_as_photo(values, modality, lead.shape, orientation, describe(image))
         if first == PHOTO and own_orientation == 1 and orientation != 1
         else values
         for (values, own_orientation), (image, modality, _) in zip(read, stored, strict=True)
     ]
+
+
+def is_smooth(modality: str) -> bool:
+    """Whether neighbouring values may be blended."""
+    return get_modality(modality).resize is resize_smooth
 
 
 def with_bytes(cell: Any) -> Any:
@@ -231,7 +240,7 @@ def loading(name: str) -> Iterator[None]:
         raise InputError(f"cannot load the data set {name}: {first_line(error.__cause__ or error)}") from error
 
 
-def _follow_photo(values: Any, modality: str, upright: tuple[int, ...], orientation: int, name: str) -> Any:
+def _turn_as_photo(values: Any, modality: str, upright: tuple[int, ...], orientation: int, name: str) -> Any:
     """Give a map the EXIF turn of its photo, if its shape shows that it is still as the sensor wrote it."""
     turned = turn_upright(values, orientation)
     if not same_aspect(turned.shape, upright):

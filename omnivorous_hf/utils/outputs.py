@@ -74,7 +74,7 @@ class OutputFolder:
             (self.path / name).unlink()
         for name in sorted(written, key=lambda name: name == self.names[0]):
             follow_umask(written[name])
-            (self.path / name).parent.mkdir(exist_ok=True)
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             written[name].replace(self.path / name)
 
     def _nearest_folder(self) -> Path:

@@ -37,14 +37,13 @@ type ModalityName = Annotated[str, AfterValidator(_own_name)]
 
 
 class Fit(BaseModel, frozen=True):
-    """How well a camera was registered. Errors are medians over matched points, in the first camera's pixels."""
+    """How well a camera was registered. The error is a median over matched points, in the first camera's pixels."""
 
     error: float
-    error_of_one_transform: float
     tried: int
     matched: int
-    parallax: bool = False
-    follows: str | None = None  # the camera whose frames this view was made from
+    agreeing: int  # of those matched, with the one transform
+    parallax: bool
 
 
 class FrameTransform(BaseModel, frozen=True):
@@ -61,7 +60,9 @@ class Rig(BaseModel, frozen=True):
     sizes: dict[ModalityName, tuple[PositiveInt, PositiveInt]] = {}
     lenses: dict[ModalityName, Camera] = {}
     fits: dict[ModalityName, Fit] = {}
+    follows: dict[ModalityName, ModalityName] = {}  # a record of the camera that masks were drawn for
     frames: dict[ModalityName, dict[str, FrameTransform]] = {}
+    moving: list[ModalityName] = []  # the cameras for which only `frames` counts
 
     def leaves_out(self, row: Mapping[str, Any]) -> bool:
         listed = (self.frames[name].get(frame_key(row[name])) for name in self.frames if row.get(name) is not None)
@@ -101,15 +102,16 @@ class Rig(BaseModel, frozen=True):
 
     def _place(self, image: ImageLike, camera: str, size: Size, own_size: Size, first: Size | None) -> Placement:
         """`image` and `size` are of the camera's frame; `own_size` is of the view that was made from it."""
+        frame = self.frames[camera].get(frame_key(image)) if camera in self.frames else None
         if camera == self.reference:
             homography = np.eye(3)
-        elif camera in self.frames:
-            if not ((frame := self.frames[camera].get(frame_key(image))) and frame.homography):
-                raise InputError(
-                    f"{describe(image)}: the rig has a transform for each frame, and none for this one. "
-                    "Run `omnivorous register` on this data."
-                )
+        elif frame and frame.homography:
             homography = np.array(frame.homography)
+        elif camera in self.moving:
+            raise InputError(
+                f"{describe(image)}: the rig has a transform for each frame, and none for this one. "
+                "Run `omnivorous register` on this data."
+            )
         else:
             homography = np.array(self.homographies[camera]) @ self._to_fitted(image, camera, size)
             homography = np.linalg.inv(self._to_fitted(image, self.reference, first)) @ homography

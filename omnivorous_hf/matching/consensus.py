@@ -1,0 +1,107 @@
+"""One camera's transform from the matches of many frames, and the frames that need one of their own."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import cv2
+import numpy as np
+
+from ..data.cameras.calibration import Size, same_aspect, scaling
+from ..data.cameras.rig import Fit
+from ..data.cameras.warping import transformed
+from .edges import CLEAR, PATCHES
+from .matcher import Correspondences
+from .pairs import Pair
+
+AGREEING, INLIER, MISFIT = 1 / 2, 1 / 4, 1 / 3  # in patches
+BETTER = 1.25  # by this factor, edges must favour a frame's own transform
+RIGID_SHARE, STRAY_SHARE, PARALLAX_SHARE = 0.6, 0.05, 0.15
+
+type Match = tuple[Pair, Correspondences]
+
+
+@dataclass(frozen=True)
+class Consensus:
+    """`homography` is for frames of these `sizes`: the first camera's, and this one's."""
+
+    homography: np.ndarray
+    sizes: tuple[Size, Size]
+    is_rigid: bool = True
+
+    @classmethod
+    def of(cls, matches: list[Match], sizes: tuple[Size, Size]) -> Self:
+        """From the largest group of frames that agree. Each of `matches` has a homography."""
+
+        def resizings(pair: Pair) -> list[np.ndarray]:
+            return list(map(scaling, pair.sizes, sizes, strict=True))
+
+        def group(candidate: Consensus) -> list[Match]:
+            return [(pair, found) for pair, found in matches if candidate.is_near(pair, found)]
+
+        owns = (
+            cls(first @ found.homography @ np.linalg.inv(second), sizes)
+            for pair, found in matches
+            for first, second in [resizings(pair)]
+        )
+        best = max(owns, key=lambda own: len(group(own)))
+        for _ in range(2):
+            points = [
+                (transformed(second, found.points[:, 0]), transformed(first, found.points[:, 1]))
+                for pair, found in group(best) or matches
+                for first, second in [resizings(pair)]
+            ]
+            ours, theirs = map(np.concatenate, zip(*points, strict=True))
+            pooled = cv2.findHomography(ours, theirs, cv2.USAC_MAGSAC, INLIER * min(sizes[0]) / PATCHES)[0]
+            best = best if pooled is None else cls(pooled, sizes)
+        # Views that are registered already stay exactly as they are.
+        candidates, pairs = (cls(scaling(sizes[1], sizes[0]), sizes), best), [pair for pair, _ in matches]
+        plain, fitted = (np.mean([pair.agreement(each.stretched(pair)) for pair in pairs]) for each in candidates)
+        best = candidates[0] if plain > max(CLEAR, fitted) else best
+        return cls(best.homography, sizes, sum(best.suits(*match) for match in matches) >= RIGID_SHARE * len(matches))
+
+    def stretched(self, pair: Pair) -> np.ndarray:
+        return scaling(self.sizes[0], pair.sizes[0]) @ self.homography @ scaling(pair.sizes[1], self.sizes[1])
+
+    def has_shape_of(self, pair: Pair) -> bool:
+        return all(map(same_aspect, self.sizes, pair.sizes, strict=True))
+
+    def is_near(self, pair: Pair, found: Correspondences) -> bool:
+        return found.homography is not None and pair.distance(found.homography, self.stretched(pair)) < AGREEING
+
+    def suits(self, pair: Pair, found: Correspondences) -> bool:
+        """The frame's own match is near, or its edges say that the match is the one at fault."""
+        own = 0 if found.homography is None else pair.agreement(found.homography)
+        return self.is_near(pair, found) or pair.agreement(self.stretched(pair)) > max(CLEAR, own / BETTER)
+
+    def is_contradicted(self, pair: Pair, found: Correspondences) -> bool:
+        own = found.homography
+        return own is not None and pair.agreement(own) > CLEAR and not self.suits(pair, found)
+
+    def choose(self, pair: Pair, found: Correspondences) -> np.ndarray | None:
+        """The transform for one frame. A rigid rig's is more exact than a frame's own, so it needs refuting."""
+        is_turned = any((a[0] > a[1]) != (b[0] > b[1]) for a, b in zip(self.sizes, pair.sizes, strict=True))
+        if self.is_rigid and not is_turned and not self.is_contradicted(pair, found):
+            return self.stretched(pair)
+        return found.homography
+
+    def has_strays(self, matches: list[Match]) -> bool:
+        """Whether every frame must be looked at."""
+        strays = sum(self.is_contradicted(*match) for match in matches)
+        has_one_shape = all(self.has_shape_of(pair) for pair, _ in matches)
+        return not (self.is_rigid and has_one_shape) or strays > STRAY_SHARE * len(matches)
+
+    def fit(self, matches: list[Match], per_frame: bool) -> Fit:
+        """`matches` holds the frames that could not be matched too."""
+        errors, misfits = [], []
+        for pair, found in (matched := [match for match in matches if match[1].homography is not None]):
+            chosen = self.choose(pair, found) if per_frame else self.stretched(pair)
+            assert chosen is not None
+            errors += np.linalg.norm(transformed(chosen, found.points[:, 0]) - found.points[:, 1], axis=1).tolist()
+            misfits += pair.misfits(chosen)
+        return Fit(
+            error=round(float(np.median(errors)), 2),
+            tried=len(matches),
+            matched=len(matched),
+            agreeing=sum(self.suits(*match) for match in matched),
+            parallax=sum(misfit > MISFIT for misfit in misfits) > max(2, PARALLAX_SHARE * len(misfits)),
+        )
