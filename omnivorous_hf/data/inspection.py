@@ -17,6 +17,8 @@ from .previews import pictures_of
 from .scenes import SEQUENCE, Scenes
 from .sensors import describe_sensors
 from .sources import Source, find_scenes, hold_back, require_usable
+from .sources.recordings.extraction import RecordingError
+from .sources.recordings.sources import RecordedScenes
 
 SHEET = "contact_sheet.png"
 SCENES_READ, SCENES_SHOWN, FILES_NAMED = 200, 8, 5
@@ -27,7 +29,12 @@ def inspect(source: Source, purpose: str, output: str | None, everything: bool, 
     """The lines of the summary. It ends in an error if the source has a fault to mend."""
     folder = OutputFolder(Path(output or tempfile.mkdtemp(prefix="omnivorous-")), "a contact sheet", [SHEET], overwrite)
     # Both parts of a source that we divide are looked at, unless the test part is asked for.
-    scenes = find_scenes(replace(source, hold_out=source.hold_out and purpose == "test"), purpose)
+    try:
+        scenes = find_scenes(replace(source, hold_out=source.hold_out and purpose == "test"), purpose)
+    except RecordingError as error:
+        yield from error.report
+        raise
+    yield from scenes.report if isinstance(scenes, RecordedScenes) else ()
     describe_sensors([scenes], {})
     test = replace(scenes)
     hold_back(test, source, "test")
@@ -73,7 +80,8 @@ def contact_sheet(scenes: list[dict[str, Tensor]], modalities: list[str]) -> Ima
 def _found(scenes: Scenes, test: Scenes) -> Iterator[str]:
     size = "a stream of scenes" if scenes.count is None else f"{scenes.total or scenes.count} scenes"
     if scenes.count and SEQUENCE in scenes.rows.column_names and not scenes.held_back:
-        size += f" in {len(set(scenes.rows.select_columns([SEQUENCE])[:][SEQUENCE]))} sequences"
+        sequences = len(set(scenes.rows.select_columns([SEQUENCE])[:][SEQUENCE]))
+        size += f" in {sequences} sequences" * (sequences > 1)
     yield f"{scenes.name}: {size}" + (f" ({scenes.split} split)" if scenes.split and not scenes.held_back else "")
     if test.held_back:
         yield f"It has no split, so {test.count or 'a tenth'} are held back for testing."

@@ -28,6 +28,9 @@ from .manifests import MANIFEST_SUFFIXES, from_manifest
 from .matlab import from_matlab
 from .names import Vocabulary
 from .pairing import Clash
+from .recordings.finding import recordings_in, take_at, takes_by_globs
+from .recordings.origins import is_recording_file
+from .recordings.sources import from_recordings
 from .splits import is_held_in_shard, is_named_for_split
 from .tables import BUILDERS, HUB_NAME, Table, from_disk, from_hub, from_shards, from_table
 
@@ -38,10 +41,11 @@ type Location = str | PathLike | Mapping[str, str] | Table | Scenes | None
 class Source:
     """Where scenes are, and how to read them.
 
-    `location` is a folder, a manifest, a glob per modality, Parquet or WebDataset files, a `datasets` data set
-    or its name on the Hub; None stands for generated scenes. `encoding` is a name, or a name per modality.
-    `columns` names a table's column for each modality. With `hold_out`, a tenth of a source that has no split of its
-    own is kept for testing. `derive` names views to make up from the photos: thermal, seg or both.
+    `location` is a folder, a manifest, a glob or a video per modality, a ROS bag, Parquet or WebDataset files, a
+    `datasets` data set or its name on the Hub; None stands for generated scenes. `encoding` is a name, or a name per
+    modality. `columns` names a table's column or a bag's topic for each modality. With `hold_out`, a tenth of a source
+    that has no split of its own is kept for testing. `derive` names views to make up from the photos: thermal, seg or
+    both.
     `rig` is a file from `register`, for views from several cameras. With `registered`, training trusts that the views
     line up.
     """
@@ -174,10 +178,14 @@ def _locate(source: Source, purpose: str, wanted: Wanted) -> Scenes:
         location = parse_assignments(location)
     if isinstance(location, Mapping):
         name = ",".join(f"{modality}={pattern}" for modality, pattern in location.items())
+        if any(map(is_recording_file, location.values())):
+            return from_recordings(name, *takes_by_globs(location), purpose, wanted, bool(source.derive))
         globs = {modality: [glob] for modality, glob in location.items()}
         return from_globs(name, Path(), globs, purpose, wanted.modalities)
     path = Path(location).expanduser()
     refuse_special_file(path)
+    if take := take_at(path):
+        return from_recordings(str(path), [take], [None], purpose, wanted, bool(source.derive))
     if path.is_dir():
         return _locate_in_folder(path, source, purpose, wanted)
     if path.is_file() and path.suffix.lower() in MANIFEST_SUFFIXES:
@@ -187,7 +195,7 @@ def _locate(source: Source, purpose: str, wanted: Wanted) -> Scenes:
     if path.is_file() and path.suffix.lower() == ".mat":
         return from_matlab(path, wanted)
     if path.is_file():
-        raise InputError(f"{path} is no folder, CSV or JSONL manifest, Parquet file or WebDataset archive.")
+        raise InputError(f"{path} is no folder, CSV or JSONL manifest, Parquet file, WebDataset archive, bag or video.")
     # A mistyped path below a local folder must not fetch a stranger's data set of that name.
     if isinstance(location, str) and (on_hub := HUB_NAME.fullmatch(location)) and not os.path.exists(path.parts[0]):
         return from_hub(on_hub, source.streaming, purpose, wanted)
@@ -211,4 +219,10 @@ def _locate_in_folder(root: Path, source: Source, purpose: str, wanted: Wanted) 
         return scenes
     # LeRobot keeps tables about its episodes in `meta`.
     shards = [root.joinpath(*p, name) for p, name in files if suffix_of(name) in BUILDERS and "meta" not in p]
-    return from_shards(root, shards, source.streaming, purpose, wanted) if shards else scenes
+    if shards:
+        return from_shards(root, shards, source.streaming, purpose, wanted)
+    takes, splits = recordings_in(root, files)
+    # A stray video must not hide why the frames beside it do not pair.
+    if takes and not (scenes.unpaired and all(isinstance(take, dict) and len(take) == 1 for take in takes)):
+        return from_recordings(str(root), takes, splits, purpose, wanted, bool(source.derive))
+    return scenes

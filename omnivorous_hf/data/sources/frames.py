@@ -20,6 +20,8 @@ from .listing import list_files, refuse_special_file, suffix_of
 from .names import OTHER, OTHER_WORDS, Vocabulary
 from .pairing import best_versions, from_views
 from .paths import Frame, content_of, parse_folder
+from .recordings.finding import is_recording
+from .recordings.sources import recorded_frames
 from .split_lists import with_listed_splits
 from .splits import choose_split, tenth_in_blocks
 
@@ -28,11 +30,13 @@ JPEG = (".jpg", ".jpeg")
 logger = logging.getLogger(__name__)
 
 
-def find_frames(places: str | PathLike | Iterable[str | PathLike], modality: str | None) -> tuple[list[Path], str]:
+def find_frames(
+    places: str | PathLike | Iterable[str | PathLike], modality: str | None, thin: bool = False
+) -> tuple[list[Path], str]:
     """The given files, and those in the given folders that are not another modality; and the modality.
 
     Without a modality they are photos, unless their names or contents say otherwise: a map read as a photo is a
-    wrong result.
+    wrong result. A recording's frames are unpacked to files; with `thin`, not those that barely differ from the last.
     """
     name, vocabulary = get_modality(modality or PHOTO).name, Vocabulary()
     given: dict[str, Path] = {}
@@ -43,10 +47,14 @@ def find_frames(places: str | PathLike | Iterable[str | PathLike], modality: str
         given[real] = place if real not in given or given[real].is_symlink() else given[real]
     frames = []
     for place in given.values():
-        if not place.exists():
-            raise InputError(f"{place}: no such file or folder. Check the path.")
         refuse_special_file(place)
-        found = frames_in(place, name) if place.is_dir() else None
+        is_recorded = is_recording(place)
+        if not (place.exists() or is_recorded):
+            raise InputError(f"{place}: no such file or folder. Check the path.")
+        found = frames_in(place, name) if place.is_dir() and not is_recorded else None
+        if (is_recorded or found == []) and (recorded := recorded_frames(place, modality and name, thin)):
+            frames += recorded
+            continue
         if modality is None:
             _require_photos(place, found, vocabulary)
         if found == []:

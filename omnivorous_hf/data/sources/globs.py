@@ -87,7 +87,7 @@ def from_globs(
     name: str, root: Path, globs: Mapping[str, Sequence[str]], purpose: str, wanted: Collection[str]
 ) -> Scenes:
     patterns = [(modality, Path(text).expanduser().as_posix()) for modality, texts in globs.items() for text in texts]
-    found = [match for modality, text in patterns for match in _matches(root, text, declare_sensor(modality).name)]
+    found = [match for modality, text in patterns for match in matches(root, text, declare_sensor(modality).name)]
     splits = settle([split for _, split in found])
     frames = [Frame(*frame[:4], split) if split else frame for (frame, _), split in zip(found, splits, strict=True)]
     scenes = pair(name, frames, purpose, wanted)
@@ -101,7 +101,9 @@ def _fixed_folder(pattern: str) -> str:
     return "".join(_WILDCARD.split(pattern)[0].rpartition("/")[:2])
 
 
-def _matches(root: Path, pattern: str, modality: str) -> Iterator[tuple[Frame, Split | None]]:
+def matches(
+    root: Path, pattern: str, modality: str, suffixes: Collection[str] = SUFFIXES
+) -> Iterator[tuple[Frame, Split | None]]:
     """Each matching file, and the split that its wildcards name."""
     pieces, fixed, read = _WILDCARD.split(pattern), _fixed_folder(pattern), Vocabulary(valid_is_split=True).read
     regex = re.compile(
@@ -124,7 +126,7 @@ def _matches(root: Path, pattern: str, modality: str) -> Iterator[tuple[Frame, S
     # Our own listing, as `glob` follows links in circles, and finds our outputs.
     for parts, name in list_files(root / fixed, enters) if (root / fixed).is_dir() else ():
         path = fixed + "/".join((*parts, name))
-        if not (match := regex.fullmatch(path)) or suffix_of(path) not in SUFFIXES:
+        if not (match := regex.fullmatch(path)) or suffix_of(path) not in suffixes:
             continue
         name_start, stem_end = path.rfind("/") + 1, path.rfind(".")
         spans = [match.span(group) for group in range(1, regex.groups + 1)]

@@ -69,11 +69,11 @@ def from_paths(name: str, listed: list[tuple[str, Views]], held: np.ndarray | No
     return scenes
 
 
-def from_views(name: str, listed: list[tuple[str, Views]]) -> Scenes:
+def from_views(name: str, listed: list[tuple[str, Views]], is_video: bool = False) -> Scenes:
     """The same, however few views a scene has."""
     modalities = in_table_order(modality for _, views in listed for modality in views)
     columns = {modality: [views.get(modality) for _, views in listed] for modality in modalities}
-    if len({sequence for sequence, _ in listed}) > 1:
+    if is_video or len({sequence for sequence, _ in listed}) > 1:
         columns[SEQUENCE] = [sequence for sequence, _ in listed]
     # A given fingerprint spares `datasets` from hashing every path.
     try:

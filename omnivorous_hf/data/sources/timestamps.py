@@ -34,10 +34,11 @@ def time_in(path: str) -> tuple[int, str] | None:
     return int(Fraction(f"0{whole}.{fraction}") * unit), stem.replace(found[0], " ")
 
 
-def nearest_pairs(first: Sequence[int], second: Sequence[int]) -> list[tuple[int, int]]:
+def nearest_pairs(first: Sequence[int], second: Sequence[int], limit: int | None = None) -> list[tuple[int, int]]:
     """Places in two sorted lists of times that were taken together. The closest pair first; each is used once."""
-    periods = [median_low(b - a for a, b in pairwise(times)) for times in (first, second) if len(times) > 1]
-    limit = min([LONGEST_GAP, *(int(SHARE_OF_PERIOD * period) for period in periods)])
+    if limit is None:
+        periods = [median_low(b - a for a, b in pairwise(times)) for times in (first, second) if len(times) > 1]
+        limit = min([LONGEST_GAP, *(int(SHARE_OF_PERIOD * period) for period in periods)])
     candidates = []
     for one, time in enumerate(first):
         after = bisect_left(second, time)

@@ -1,0 +1,161 @@
+"""Videos that were taken together, as streams of frames."""
+
+import heapq
+import os
+import re
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+
+import av
+import numpy as np
+from av.rational import AVRational
+from av.video.reformatter import VideoReformatter
+
+from ....model.errors import InputError
+from ....model.limits import MAX_PIXELS, frame_shape
+from ....model.modalities import PHOTO
+from ..timestamps import NANOSECONDS
+from .streams import Frames, Picture, Reading, Stream
+
+# By content, a file may be a playlist that names other files and hosts.
+FORMATS = "mov,matroska,avi,asf,mpeg,mpegvideo,mpegts,h264,hevc,mjpeg,jpeg_pipe,ogg,flv,nut,yuv4mpegpipe"
+UNORDERED = ("avi", "asf")  # which time their frames in the order of decoding
+USUAL_RATE = 25
+
+
+class Videos:
+    """Opening them reads the times of their frames, and decodes none."""
+
+    def __init__(self, paths: Mapping[str, Path]) -> None:
+        self.streams = {modality: Stream(str(path)) for modality, path in paths.items()}
+        self.damaged: set[str] = set()
+        self.ticks = {stream: self._survey(stream) for stream in self.streams.values()}
+
+    def read(self, frames: Frames, modalities: Mapping[Stream, str]) -> Iterator[Reading]:
+        """In step with each other."""
+        readers = [self._frames(stream, scenes >= 0, modalities[stream] == PHOTO) for stream, scenes in frames.items()]
+        return heapq.merge(*readers, key=lambda reading: frames[reading[0]][reading[1]])
+
+    def _survey(self, stream: Stream) -> np.ndarray | None:
+        """Gives each frame's timestamp in the container's unit, or None if frames can only be counted."""
+        with _opened(stream.recording) as video:
+            kind, stamps, end = video.container.format, [], 0
+            is_unordered = kind.name in UNORDERED
+            try:
+                for packet in video.container.demux(video):
+                    end = max(end, (packet.pts or 0) + (packet.duration or 0))
+                    if packet.is_corrupt:
+                        self.damaged.add(stream.recording)
+                    elif packet.size and not packet.is_discard:
+                        stamps.append(packet.dts if is_unordered else packet.pts)
+            except av.FFmpegError:
+                self.damaged.add(stream.recording)
+            if not stamps:
+                raise InputError(f"{stream.recording} holds no frame. If it was cut off, nothing is left to read.")
+            period, unit = 1 / _ratio(video.guessed_rate, USUAL_RATE), _ratio(video.time_base, 1)
+            ticks = None if None in stamps else np.unique(stamps)
+            places, step = (range(len(stamps)), period) if ticks is None else (ticks.tolist(), unit)
+            # Broadcast formats start their clocks anywhere.
+            start = places[0] if kind.flags & av.format.Flags.ts_discont.value else 0
+            stream.stamps.extend(round((place - start) * step * NANOSECONDS) for place in places)
+            stream.arrivals.extend(stamp - stream.stamps[0] for stamp in stream.stamps)
+            codec, layout = video.cctx, video.cctx.format
+            stream.encoding, stream.size = codec.codec.canonical_name, (codec.width, codec.height)
+            stream.pixel = "values" if layout and _is_grey(layout) and _is_deep(layout) else "colour"
+            if _ends_early(stream.recording, video, end * unit + 2 * period):
+                self.damaged.add(stream.recording)
+        return None if is_unordered else ticks
+
+    def _frames(self, stream: Stream, is_wanted: np.ndarray, is_photo: bool) -> Iterator[Reading]:
+        ticks, left = self.ticks[stream], is_wanted.sum()
+        with _opened(stream.recording) as video:
+            convert = partial(_picture, VideoReformatter(), _ratio(video.sample_aspect_ratio, 1), is_photo)
+            for count, frame in enumerate(_decoded(video) if left else ()):
+                number = count if ticks is None or frame.pts is None else int(ticks.searchsorted(frame.pts))
+                if number < len(is_wanted) and is_wanted[number] and not frame.is_corrupt:
+                    is_wanted[number] = False
+                    yield stream, number, partial(convert, frame, video.cctx.codec.lossy)
+                    if not (left := left - 1):
+                        return
+        self.damaged |= {stream.recording} if left else set()
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[av.VideoStream]:
+    limits = {"format_whitelist": FORMATS, "protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
+    try:
+        container = av.open(f"file:{path}", options=limits)
+    except av.FFmpegError as error:
+        raise InputError(
+            f"{path} is no video, or was cut off before its index was written. "
+            "An MP4 or MOV file cannot be read without that: restore it with a tool such as untrunc."
+        ) from error
+    with container:
+        if (video := container.streams.best("video")) is None or video.cctx is None:
+            raise InputError(f"{path} holds no video that can be decoded. Check the path.")
+        try:
+            frame_shape((video.cctx.height or 1, video.cctx.width or 1))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        video.cctx.thread_type = "AUTO"
+        yield video
+
+
+def _ratio(value: AVRational, otherwise: int) -> Fraction:
+    return Fraction(value.numerator, value.denominator) if value else Fraction(otherwise)
+
+
+def _ends_early(path: str, video: av.VideoStream, reached: Fraction) -> bool:
+    """Whether the file says that there is more than the seconds `reached`, or was never finished."""
+    container, names = video.container, video.container.format.name.split(",")
+    if "avi" in names:
+        return not 0 < video.frames * _ratio(video.time_base, 1) <= reached
+    if "matroska" in names and container.duration is None:
+        return True
+    if "matroska" in names:  # sound may outlast the picture
+        tag = re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", video.metadata.get("DURATION", ""))
+        own = sum(float(part) * 60**place for place, part in enumerate(tag.groups()[::-1])) if tag else None
+        return (own or container.duration / av.time_base * (len(container.streams) == 1)) > reached
+    with open(path, "rb") as file:
+        size, place = file.seek(0, os.SEEK_END), 0
+        while "mov" in names and place < size:  # boxes, each with its length; some cameras append other data
+            file.seek(place)
+            length, name, long_length = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
+            place += max(8, {0: size - place, 1: long_length}.get(length, length))
+            if place > size or (name == b"moof" and place == size):
+                return name in (b"mdat", b"moof", b"moov", bytes(4))
+    return False
+
+
+def _decoded(video: av.VideoStream) -> Iterator[av.VideoFrame]:
+    with suppress(av.FFmpegError):
+        for packet in video.container.demux(video):
+            with suppress(av.FFmpegError):
+                yield from packet.decode() if packet.size and not packet.is_corrupt else ()
+    with suppress(av.FFmpegError):
+        yield from video.decode(None)
+
+
+def _is_grey(layout: av.VideoFormat) -> bool:
+    return len(layout.components) == 1 and not layout.has_palette
+
+
+def _is_deep(layout: av.VideoFormat) -> bool:
+    return layout.components[0].bits > 8
+
+
+def _picture(
+    converter: VideoReformatter, stretch: Fraction, is_photo: bool, frame: av.VideoFrame, is_lossy: bool
+) -> Picture:
+    layout = frame.format
+    if _is_grey(layout) and layout.name in av.video.frame.supported_np_pix_fmts:
+        name = layout.name
+    else:
+        name = "rgb24" if is_photo or not _is_deep(layout) else "rgb48le" if layout.is_rgb else "gray16le"
+    values = converter.reformat(frame, round(frame.width * stretch), format=name, threads=1).to_ndarray()
+    is_subsampled = layout.chroma_width(2) < 2
+    return Picture(np.rot90(values, round(frame.rotation / 90)), lossy=is_lossy and is_subsampled and name == "rgb24")
