@@ -94,7 +94,7 @@ def test_each_frame_may_have_its_own_transform(tmp_path):
         ({"homographies": {"depth": np.ones((3, 3)).tolist()}}, "depth: a homography must be invertible"),
         ({"homographies": {"depth": H[:2].tolist()}}, "is not a rig"),
         ({"homographies": {"depth": [[1, 0, 900], [0, 1, 0], [0, 0, 1]], "thermal": H.tolist()}}, "do not overlap"),
-        ({"homographies": {"seg": H.tolist()}}, "the rig has no depth"),
+        ({"homographies": {"thremal": H.tolist()}}, "the rig is for thremal"),
     ],
 )
 def test_a_wrong_rig_is_explained(tmp_path, fields, message):

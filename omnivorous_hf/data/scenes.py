@@ -126,7 +126,10 @@ class Scenes:
         self.rig = mounted = load_rig(rig)
         stored = [name for name in self.modalities if name not in self.derived]
         if len(stored) > 1 and mounted.homographies.keys().isdisjoint(stored) and not mounted.lenses:
-            logger.warning("The rig moves none of %s, only %s", ", ".join(stored), ", ".join(mounted.homographies))
+            raise InputError(
+                f"{self.name} has {', '.join(stored)}, and the rig is for {', '.join(mounted.homographies)}. "
+                "Give this data's rig, or none."
+            )
         if all(frame.homography for name in stored for frame in mounted.frames.get(name, {}).values()):
             return
         if self.count is None:
