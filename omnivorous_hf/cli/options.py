@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 DATA_HELP = (
     "a folder, a CSV, JSONL or association file, 'rgb=GLOB,depth=GLOB', Parquet or WebDataset files, "
-    "or org/name[@revision] on the Hub"
+    "a ROS bag or MCAP file, 'rgb=a.mp4,thermal=b.mp4', or org/name[@revision] on the Hub"
 )
 ENCODING_HELP = (
     "what the values mean: tartanair, sunrgbd, nocs, coco-panoptic, hypersim, movi, dynamic-replica, inverse-depth, "
@@ -62,7 +62,9 @@ def add_source_options(parser: argparse.ArgumentParser, data: bool = True) -> ar
     )
     add_source_option(group, "--streaming", nargs=0, const=True, help="read a data set as a stream, without a copy")
     add_source_option(group, "--skip-unpaired", nargs=0, const=True, help="go on however many frames lack a partner")
-    add_source_option(group, "--columns", help="a table's columns to use, as in rgb=wrist_image,depth=wrist_depth")
+    add_source_option(
+        group, "--columns", help="a table's columns or a bag's topics to use, as in rgb=wrist_image,depth=wrist_depth"
+    )
     add_source_option(group, "--rig", help="a rig.json from `omnivorous register`, for views from several cameras")
     add_source_option(group, "--registered", nargs=0, const=True, help="the views line up: train without checking that")
     add_source_option(
@@ -104,7 +106,9 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 
 def add_files(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE_OR_DIR", help="folders are searched to any depth")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE_OR_DIR", help="files, folders (searched to any depth), bags or videos"
+    )
     add_reading(parser)
 
 

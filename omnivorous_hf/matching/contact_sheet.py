@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ..data.cameras.applying import frame_name
 from ..data.scenes import Scenes
 from ..model.errors import InputError, printable
-from ..model.files import describe
 from .overlay import draw_overlay
 from .views import View
 
@@ -26,7 +26,7 @@ def draw_sheet(scenes: Scenes, limit: int = SCENES) -> Image.Image:
             first, *others = (View(values, name) for name, values in scenes.read(row).items())
             for view in others:
                 (picture := draw_overlay(view, first, np.eye(3), WIDTH * HEIGHT)).thumbnail((WIDTH, HEIGHT))
-                caption = f"{view.modality} on {first.modality}: {Path(describe(row[view.modality])).name}"
+                caption = f"{view.modality} on {first.modality}: {Path(frame_name(row[view.modality])).name}"
                 tiles[view.modality].append((printable(caption)[:48], picture))
     shown = [tile for found in tiles.values() for tile in found]
     width, height = WIDTH + GAP, max((picture.height for _, picture in shown), default=0) + CAPTION

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ..data.cameras.applying import frame_name
 from ..data.cameras.calibration import Camera, Size, as_matrix, same_aspect, scaling
 from ..data.cameras.calibration_files import read_calibration
 from ..data.cameras.rig import FrameTransform, Rig, frame_key
@@ -16,7 +17,6 @@ from ..data.cameras.warping import Box, Placement, size_of
 from ..data.scenes import Row, Scenes, is_smooth, read_upright
 from ..data.skips import SkippedScenes
 from ..model.errors import InputError
-from ..model.files import describe
 from ..model.reading import channels_first
 from .consensus import Consensus, Match
 from .edges import SIGNIFICANT, best_zoom, edge_field, lines_up, thumbnail_size
@@ -151,7 +151,7 @@ class Registration:
                 for name in (name for name in views if follows.get(name, name) == camera):
                     resizing = scaling(*(tuple(views[view].shape[:0:-1]) for view in (name, camera)))
                     frames[name][frame_key(row[name])] = FrameTransform(
-                        name=Path(describe(row[name])).name,
+                        name=Path(frame_name(row[name])).name,
                         homography=None if own is None else as_matrix(own @ resizing),
                     )
         return frames

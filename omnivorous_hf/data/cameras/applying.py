@@ -14,17 +14,24 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from ...model.errors import InputError
-from ...model.files import GDAL_NODATA, Stored, describe, load
+from ...model.files import GDAL_NODATA, ImageLike, Stored, describe, load
 from ...model.modalities import PHOTO, get_modality
 from ...utils.outputs import OutputFolder
 from ..scenes import SEQUENCE, Row, Scenes, follow_photo, is_smooth
 from ..skips import SkippedScenes
 from ..sources.names import Vocabulary
+from ..sources.recordings import origin_of
 from .warping import size_of
 
 ORIGINS = "origins.json"
+PADDING = re.compile(r"(?<!\d)0{10,}(?=\d{4})")  # that the parser of paths gives numbers
 
 logger = logging.getLogger(__name__)
+
+
+def frame_name(image: ImageLike) -> str:
+    """Its path or, if it was unpacked from a recording, its place there."""
+    return str(origin_of(name := describe(image)) or name)
 
 
 def frames_folder(path: Path, source: str, overwrite: bool) -> OutputFolder:
@@ -49,16 +56,18 @@ def write_registered(parts: Sequence[Scenes], folder: OutputFolder) -> int:
                     skips.record(1, {str(number): str(error)})
                     continue
                 skips.record(1, {})
-                place = Path(scenes.split or "", _plain(str(row.get(SEQUENCE) or "")))
+                place = Path(scenes.split or "", _neutral(PADDING.sub("", str(row.get(SEQUENCE, ""))), vocabulary))
                 # All views get the first's name, so that they pair again, however they were paired.
-                stem = _stem(row[next(iter(views))], vocabulary) or f"{number:06}"
+                first = row[next(iter(views))]
+                path = first.get("path") if isinstance(first, dict) else first
+                stem = (isinstance(path, str) and _neutral(Path(path).stem, vocabulary)) or f"{number:06}"
                 while (key := f"{place} {vocabulary.read(stem).rest}".casefold()) in taken:
                     stem += f"-{number}"
                 taken.add(key)
                 for name, stored in views.items():
                     (staging / place / name).mkdir(parents=True, exist_ok=True)
                     file = _save(stored, staging / place / name, stem, describe(row[name]))
-                    origins[file.relative_to(staging).as_posix()] = describe(row[name])
+                    origins[file.relative_to(staging).as_posix()] = frame_name(row[name])
         (staging / ORIGINS).write_text(json.dumps(origins, indent=2) + "\n", encoding="utf-8")
     if encodings := ",".join(f"{name}={of}" for name, of in parts[0].encodings.items() if name in parts[0].modalities):
         logger.info("The values are as they were stored, so read them with --encoding %s", encodings)
@@ -112,14 +121,8 @@ def _save(stored: Stored, folder: Path, stem: str, origin: str) -> Path:
     return file
 
 
-def _stem(cell: object, vocabulary: Vocabulary) -> str:
-    """The file's name without the words for its modality, as the other views will bear it too."""
-    path = cell.get("path") if isinstance(cell, dict) else cell
-    if not isinstance(path, str):
-        return ""
-    pieces = re.findall(r"[^\W\d_]+|\d+|.", Path(path).stem)
-    return _plain("".join(piece for piece in pieces if vocabulary.read(piece).modality is None))
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", name).strip("._-")[-100:]
+def _neutral(name: str, vocabulary: Vocabulary) -> str:
+    """A plain file name without any word for a modality, as all views will bear it."""
+    pieces = re.findall(r"[^\W\d_]+|\d+|.", name)
+    kept = "".join(piece for piece in pieces if vocabulary.read(piece).modality is None)
+    return re.sub(r"[^\w.-]+", "-", kept).strip("._-")[-60:]
