@@ -133,9 +133,22 @@ def add_labelled_data_options(parser: argparse.ArgumentParser) -> None:
     add_source_options(parser)
     group = parser.add_argument_group("labels")
     for flag, field, settings in (
-        ("--labels", "location", {"help": "a folder of maps, or a table of classes (default: the data's own)"}),
+        (
+            "--labels",
+            "location",
+            {"help": "a folder of maps, or a table of classes or of their names (default: the data's own)"},
+        ),
+        ("--class-names", "names", {"help": "a table of the classes' numbers and names"}),
         ("--label-column", "column", {"help": "the table's column of classes, if there are several"}),
-        ("--ignore", "ignore", {"type": int, "nargs": "*", "help": "mask ids that mean unlabelled (default: 255)"}),
+        (
+            "--ignore",
+            "ignore",
+            {
+                "type": int,
+                "nargs": "*",
+                "help": "mask ids that mean unlabelled (default: 255, or what a head was fitted with)",
+            },
+        ),
         ("--classes", "classes", {"type": positive(int), "help": "mask ids must be below this"}),
     ):
         group.add_argument(flag, dest=f"{LABELS}{field}", metavar=field.upper(), **settings)  # type: ignore[arg-type]
