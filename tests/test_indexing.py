@@ -1,4 +1,3 @@
-import json
 import shutil
 import signal
 
@@ -17,16 +16,14 @@ def photos(tmp_path):
     return write_scenes(tmp_path / "data", 12, ["rgb"]) / "rgb"
 
 
-def test_rows_are_the_models_and_search_ranks_as_evaluate_does(omnivorous, checkpoint, frames, tmp_path):
+def test_rows_are_the_models_and_plain_vectors_rank_as_evaluate_does(omnivorous, checkpoint, frames, tmp_path):
     index, depths = tmp_path / "index.safetensors", sorted((frames / "test/depth").iterdir())
     assert omnivorous("embed", checkpoint, frames / "test", "--modality", "depth", "--output", index)[0] == 0
     expected = F.normalize(stock_tokens(checkpoint, depths, "depth")[:, 1:].mean(1))
     torch.testing.assert_close(load_file(index)["embeddings"], expected)
     ranks = []
-    for depth in depths:
-        found = json.loads(omnivorous("search", index, frames / "test/rgb" / depth.name, "--json")[1])
-        assert found == sorted(found, key=lambda match: -match["score"])
-        ranks.append(1 + [match["path"] for match in found].index(str(depth)))
+    for depth, vector in zip(depths, Encoder(checkpoint)(sorted((frames / "test/rgb").iterdir())), strict=True):
+        ranks.append(1 + [match.path for match in Index.load(index).nearest(vector)].index(str(depth)))
     pair = evaluate(checkpoint, frames)["student"]["patch_mean"]["pairs"]["rgb->depth"]
     assert pair["map"] == pytest.approx(100 * sum(1 / rank for rank in ranks) / 6)
 

@@ -1,4 +1,4 @@
-"""Find the files of an index that are most like a query, in any modality."""
+"""Find the frames of an index that show the place of each query, in any modality."""
 
 import argparse
 import json
@@ -10,26 +10,26 @@ from .terminal import show
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("index", help="from `omnivorous embed`")
-    parser.add_argument("query", help="a file")
+    parser.add_argument("query", nargs="+", help="files, folders or recordings")
     add_reading(parser)
-    parser.add_argument("--top", "-k", type=positive(int), help="the number of results (default: 10)")
-    parser.add_argument("--json", action="store_true", help="print a list of objects with path and score")
+    parser.add_argument("--top", "-k", type=positive(int), help="the number of hits for each query (default: 10)")
+    parser.add_argument("--json", action="store_true", help="print each hit's path, score, confidence and pose as JSON")
     parser.add_argument("--model", help="where the index's model is, if it has moved")
     add_precision(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..data.sources.frames import find_frames
-    from ..indexing.index import Index
     from ..indexing.run import search
-    from ..model.provenance import load_sensors
 
-    load_sensors(options.model or Index.load(options.index).maker.model)
-    queries, modality = find_frames(options.query, options.modality)
-    if len(queries) > 1:
-        raise InputError(f"{options.query} holds {len(queries)} files. Give one as the query.")
-    matches = search(query=queries[0], modality=modality, **given(options, "json", "query", "modality"))
+    found = search(modality=options.modality, **given(options, "json", "modality"))
+    is_lone = len(found) == 1
     if options.json:
-        print(json.dumps([{"path": match.path, "score": match.score} for match in matches], indent=2))
+        answers = [{"query": hits.query, "hits": [hit.to_dict() for hit in hits]} for hits in found]
+        print(json.dumps(answers[0]["hits"] if is_lone else answers, indent=2))
     else:
-        show("\n".join(f"{match.path}\t{match.score:.4f}" for match in matches))
+        for query, hit in ((hits.query, hit) for hits in found for hit in hits):
+            position = [] if hit.pose is None else [" ".join(f"{value:.3f}" for value in hit.pose[:, 3])]
+            cells = [query, hit.path, f"{hit.score:.4f}", f"{hit.confidence:.2f}", *position]
+            show("\t".join(cells[is_lone:]))
+    if lost := [hits.query for hits in found if not hits]:
+        raise InputError(f"{len(lost)} of the {len(found)} queries were unreadable or blank, such as {lost[0]}.")

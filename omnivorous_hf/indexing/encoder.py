@@ -3,6 +3,7 @@
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from os import PathLike
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,8 +19,17 @@ from ..model.precision import to_low_precision
 from ..model.sizes import checked_size
 from ..model.transfer import to_device
 from ..utils.devices import Device, get_device, in_batches
+from .layouts import layouts_of
+from .ranking import Query
 
 BLANK_DEVIATION = 1.5 / 255  # the noise of a covered lens
+
+
+class Batch(NamedTuple):
+    numbers: list[int]  # of the images
+    pictures: list[Tensor]
+    vectors: Tensor
+    layouts: Tensor
 
 
 class Encoder:
@@ -45,7 +55,7 @@ class Encoder:
         to_low_precision(self.model.encoder, self.model.tokens, precision)
 
     def __call__(self, images: Sequence[ImageLike], modality: str = PHOTO, encoding: str | None = None) -> Tensor:
-        batches = [vectors for _, vectors in self.stream(images, modality, encoding)]
+        batches = [batch.vectors for batch in self.stream(images, modality, encoding)]
         return torch.cat([torch.empty(0, self.model.config.hidden_size), *batches])
 
     def stream(
@@ -54,24 +64,44 @@ class Encoder:
         modality: str,
         encoding: str | None,
         unreadable: UnreadableFiles | None = None,
-    ) -> Generator[tuple[list[int], Tensor]]:
-        """Batch by batch: the images' numbers, and their vectors."""
+    ) -> Generator[Batch]:
         device = self.model.device
         self.model.warn_if_untrained(modality)
         drawn = file_pictures(images, modality, encoding, self.processor, device, unreadable)
         with closing(drawn):
             for batch in in_batches(drawn, lambda item: item.picture[None], device):
-                yield [item.number for item in batch], self._encode([item.picture for item in batch])
+                pictures = [item.picture for item in batch]
+                yield Batch([item.number for item in batch], pictures, *self._encode(pictures))
 
-    def query(self, image: ImageLike, modality: str = PHOTO, encoding: str | None = None) -> Tensor:
-        """The vector of one image to search with. A blank one is refused: its hits would mean nothing."""
-        picture, _ = self.processor.quick_picture(image, modality, encoding)
-        if picture.std((1, 2)).max() < BLANK_DEVIATION:
-            raise InputError(f"{describe(image)}: is blank, so nothing can be found by it. Give another frame.")
-        self.model.warn_if_untrained(modality)
-        return self._encode([picture])[0]
+    def queries(
+        self,
+        images: Sequence[ImageLike],
+        modality: str = PHOTO,
+        encoding: str | None = None,
+        unreadable: UnreadableFiles | None = None,
+    ) -> Generator[dict[int, Query]]:
+        """Batch by batch, by each image's number. A blank one is refused: its hits would mean nothing."""
+        for batch in self.stream(images, modality, encoding, unreadable):
+            queries = {}
+            for number, picture, vector, layout in zip(*batch, strict=True):
+                problem = f"{describe(images[number])}: is blank, so nothing can be found by it. Give another frame."
+                if picture.std((1, 2)).max() >= BLANK_DEVIATION:
+                    query = queries[number] = vector.as_subclass(Query)
+                    query.cells, query.modality = layout, self.processor.modality(modality).name
+                elif unreadable is None:
+                    raise InputError(problem)
+                else:
+                    unreadable.add(problem)
+            yield queries
+
+    def query(self, image: ImageLike, modality: str = PHOTO, encoding: str | None = None) -> Query:
+        """One image to search with."""
+        [batch] = self.queries([image], modality, encoding)
+        return batch[0]
 
     @torch.no_grad()
-    def _encode(self, pictures: list[Tensor]) -> Tensor:
+    def _encode(self, pictures: list[Tensor]) -> tuple[Tensor, Tensor]:
         pixels = self.processor.standardize(torch.stack([to_device(one, self.model.device) for one in pictures]))
-        return F.normalize(pool(self.model.tokens(pixels), self.pooling), dim=1).cpu()
+        tokens = self.model.tokens(pixels)
+        patches = tokens[:, 1:].unflatten(1, (pixels.shape[2] // self.model.config.patch_size, -1))
+        return F.normalize(pool(tokens, self.pooling), dim=1).cpu(), layouts_of(patches).cpu()

@@ -3,7 +3,7 @@
 import base64
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -16,10 +16,11 @@ from torch import Tensor
 from ..model.errors import InputError
 from ..utils.atomic import locked
 from .index import EncoderSpec, Index, Row
+from .layouts import CELLS
 
 
 class IndexWriter:
-    """The log has a line of JSON per row, below one that names the model."""
+    """The log has a line of JSON per row, below one that names the model. A row's bytes are its vector and layout."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.log_path, self.files = path, path.with_name(f".{path.name}.pending"), ExitStack()
@@ -52,6 +53,12 @@ class IndexWriter:
         if len(lines) > 1:
             EncoderSpec(**json.loads(lines[0])).require_same(empty.maker, self.log_path)
             self.vectors = {Row(*row): base64.b64decode(vector) for *row, vector in map(json.loads, lines[1:])}
+        # A format 1 index stays without layouts, and an older release's log has none.
+        self.vector_bytes = 4 * self.index.embeddings.shape[1]
+        self.row_bytes = self.vector_bytes + (0 if self.index.layouts is None else self.index.layouts.shape[1:].numel())
+        self.vectors = {
+            row: data[: self.row_bytes] for row, data in self.vectors.items() if len(data) >= self.row_bytes
+        }
         self.log = self.files.enter_context(self.log_path.open("ab"))
         self.log.truncate(sum(len(line) + 1 for line in lines) if self.vectors else 0)
         if not self.vectors:
@@ -59,16 +66,21 @@ class IndexWriter:
         done = {row.path: row for row in (*self.index.rows, *self.vectors)}
         return [row for row in self.order if done.get(row.path) != row]
 
-    def add(self, rows: list[Row], vectors: Tensor) -> None:
-        new = {row: vector.tobytes() for row, vector in zip(rows, vectors.numpy(), strict=True)}
+    def add(self, rows: list[Row], vectors: Tensor, layouts: Tensor) -> None:
+        joined = torch.cat([vectors.view(torch.uint8), layouts.flatten(1)], 1)[:, : self.row_bytes]
+        new = {row: data.tobytes() for row, data in zip(rows, joined.numpy(), strict=True)}
         self._write([[*row, base64.b64encode(vector).decode()] for row, vector in new.items()])
         self.vectors |= new
 
-    def finish(self) -> Index:
+    def finish(self, poses: Mapping[str, np.ndarray]) -> Index:
         self.log.close()  # Windows deletes no open file
         if rows := sorted(self.vectors, key=lambda row: self.order.get(row, -1)):
-            values = np.frombuffer(bytearray().join(map(self.vectors.__getitem__, rows)), np.float32)
-            self.index.put(rows, torch.from_numpy(values).view(len(rows), -1))
+            data = torch.frombuffer(bytearray().join(map(self.vectors.__getitem__, rows)), dtype=torch.uint8)
+            vectors, layouts = data.view(len(rows), -1).tensor_split([self.vector_bytes], 1)
+            self.index.put(rows, vectors.contiguous().view(torch.float32), layouts.unflatten(1, (CELLS, -1)))
+        if poses:
+            self.index.set_poses(poses)
+        if rows or (poses and self.index.rows):
             self.index.save(self.path)
         self.log_path.unlink()
         return self.index

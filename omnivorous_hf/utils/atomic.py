@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and the locks that keep writers apart."""
 
 import json
+import math
 import os
 import shutil
 import uuid
@@ -81,11 +82,15 @@ def save_tensors(path: Path, holds: str, version: int, tensors: dict[str, Tensor
         raise InputError(f"cannot write {path}: {error}. Make room; any earlier version is whole.") from error
 
 
-def load_tensors(path: Path, holds: str, version: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def load_tensors(
+    path: Path, holds: str, version: int, mapped_from: float = math.inf
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """A file of `mapped_from` bytes or more is read as it is used, except on Windows, which could not replace it."""
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path.")
+    is_mapped = os.name != "nt" and path.stat().st_size >= mapped_from
     try:
-        with safe_open(path, "pt", backend="pread") as file:  # not mapped: Windows cannot replace a mapped file
+        with safe_open(path, "pt", backend="mmap" if is_mapped else "pread") as file:
             metadata = file.metadata() or {}
             notes = {key: json.loads(note) for key, note in metadata.items()} if "holds" in metadata else {}
             is_ours = notes.get("holds") == holds
