@@ -17,8 +17,8 @@ from .previews import pictures_of
 from .scenes import SEQUENCE, Scenes
 from .sensors import describe_sensors
 from .sources import Source, find_scenes, hold_back, require_usable
-from .sources.recordings.extraction import RecordingError
 from .sources.recordings.sources import RecordedScenes
+from .sources.recordings.streams import RecordingError
 
 SHEET = "contact_sheet.png"
 SCENES_READ, SCENES_SHOWN, FILES_NAMED = 200, 8, 5

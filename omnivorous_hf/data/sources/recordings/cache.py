@@ -2,13 +2,14 @@
 
 import atexit
 import errno
+import math
 import os
 import re
 import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -23,7 +24,7 @@ VARIABLE = "OMNIVOROUS_CACHE"
 KEPT_BYTES, KEPT_SECONDS = 10 * 2**30, 7 * 24 * 3600  # of what no process is using
 SPARE_BYTES = 2**28  # left free on the disk
 END_BYTES = 2**16
-SIZE = "bytes"  # a file in each entry, whose time is that of the last use
+SIZE = ".bytes"  # a file in each entry, whose time is that of the last use
 
 
 def key_of(files: Iterable[Path], settings: object) -> str:
@@ -39,21 +40,26 @@ def key_of(files: Iterable[Path], settings: object) -> str:
     return digest.hexdigest()
 
 
-def cached(key: str, fill: Callable[[Path], None]) -> Path:
-    """The folder for `key`. If there is none, one process fills it, and any others wait."""
-    root = _root(os.environ.get(VARIABLE), os.environ.get("XDG_CACHE_HOME"))
+def reserve(keys: Sequence[str]) -> None:
+    """Keep these entries for as long as this process runs. If any is yet to be made, idle ones make room first."""
+    root = _root()
     root.mkdir(0o700, parents=True, exist_ok=True)
-    entry = root / key
-    with FileLock(root / "entries.lock"), _own_list(root).open("a") as used:
-        print(key, file=used, flush=True)
-        _evict(root)
+    with FileLock(root / "entries.lock"):
+        with _own_list(root).open("a") as used:
+            print(*keys, file=used)
+        _evict(root, math.inf if all((root / key).exists() for key in keys) else KEPT_BYTES)
+
+
+def cached(key: str, fill: Callable[[Path], None]) -> Path:
+    """The folder for a reserved key. If it is missing or incomplete, one process fills it, and any others wait."""
+    entry = (root := _root()) / key
     with locked(root / f"{key}.lock", -1, ""):
-        if not (entry / SIZE).exists():
+        if not 0 < _usage(entry)[1] == _bytes_in(entry):
+            shutil.rmtree(entry, ignore_errors=True)
             try:
                 with staging_in(root) as staging:
                     fill(staging)
-                    (staging / SIZE).write_text(str(sum(file.stat().st_size for file in staging.rglob("*"))))
-                    shutil.rmtree(entry, ignore_errors=True)
+                    (staging / SIZE).write_text(str(_bytes_in(staging)))
                     staging.rename(entry)
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -68,8 +74,12 @@ def require_room(folder: Path) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
+def _root() -> Path:
+    return _writable_root(os.environ.get(VARIABLE), os.environ.get("XDG_CACHE_HOME"))
+
+
 @cache
-def _root(chosen: str | None, caches: str | None) -> Path:
+def _writable_root(chosen: str | None, caches: str | None) -> Path:
     root = Path(chosen or Path(caches or "~/.cache", "omnivorous-hf"), "recordings").expanduser().absolute()
     with suppress(OSError):
         root.mkdir(0o700, parents=True, exist_ok=True)
@@ -94,7 +104,7 @@ def _own_lock(root: Path) -> FileLock:
     return lock
 
 
-def _evict(root: Path) -> None:
+def _evict(root: Path, kept_bytes: float) -> None:
     used = set(_own_list(root).read_text().split())
     for listing in set(root.glob("*.used")) - {_own_list(root)}:
         try:
@@ -105,11 +115,15 @@ def _evict(root: Path) -> None:
     idle = [entry for entry in root.iterdir() if re.fullmatch("[0-9a-f]{32}", entry.name) and entry.name not in used]
     total = 0
     for last_use, size, entry in sorted(map(_usage, idle), reverse=True):
-        if total + size > KEPT_BYTES or time.time() - last_use > KEPT_SECONDS:
-            (entry / SIZE).unlink(missing_ok=True)  # first, so that what a killed process leaves is not taken for whole
+        if total + size > kept_bytes or time.time() - last_use > KEPT_SECONDS:
             shutil.rmtree(entry, ignore_errors=True)
         else:
             total += size
+
+
+def _bytes_in(entry: Path) -> int:
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(entry) for name in names if name != SIZE)
+    return sum(map(os.path.getsize, files))
 
 
 def _usage(entry: Path) -> tuple[float, int, Path]:

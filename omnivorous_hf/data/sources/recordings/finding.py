@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ....model.errors import InputError
+from ....model.files import SUFFIXES
 from ....model.modalities import PHOTO, declare_sensor
 from ..globs import matches
-from ..listing import Listing, refuse_special_file
+from ..listing import Listing, refuse_special_file, suffix_of
 from ..names import OTHER, Vocabulary, words
 from ..paths import Frame, parse_folder
 from ..splits import Split, settle, split_in, split_of
@@ -69,12 +70,13 @@ def videos_in(root: Path, files: Listing) -> list[Frame]:
     return found
 
 
-def take_at(path: Path) -> Take | None:
-    """The one recording that is at this path."""
+def take_at(path: Path, is_addressed: bool = False) -> Take | None:
+    """The one recording that is at this path. Frames that were saved into a bag's folder are meant before it."""
     if path.is_dir():
-        return path if is_bag_folder(path) else None
+        beside = (name for name in os.listdir(path) if suffix_of(name) in SUFFIXES or (path / name).is_dir())
+        return path if is_bag_folder(path) and (is_addressed or len(list(beside)) < 2) else None
     if path.name == METADATA and path.is_file():
-        return take_at(path.parent)
+        return take_at(path.parent, True)
     if path.is_file() and is_video(path):
         return {videos_in(path.parent, [((), path.name)])[0].modality or PHOTO: path}
     return path if path.is_file() and is_bag_file(path) else None
@@ -83,7 +85,7 @@ def take_at(path: Path) -> Take | None:
 def is_recording(place: str | os.PathLike) -> bool:
     """Whether this is one recording, or an address in one."""
     path = Path(place).expanduser()
-    return take_at(path if path.exists() else Path(split_address(str(path))[0])) is not None
+    return (take_at(path) if path.exists() else take_at(Path(split_address(str(path))[0]), True)) is not None
 
 
 def recordings_in(root: Path, files: Listing) -> tuple[list[Take], list[str | None]]:
@@ -114,6 +116,14 @@ def takes_by_globs(globs: Mapping[str, str]) -> tuple[list[Take], list[str | Non
         found += videos
     takes, splits = _takes_of(frame for frame, _ in found), {Path(frame.path): split for frame, split in found}
     return [*takes], settle([splits[first_path(take)] for take in takes])
+
+
+def files_of(take: Take) -> list[Path]:
+    """All that is read for it."""
+    if not isinstance(take, Path):
+        return list(take.values())
+    files = [part.with_name(part.name + ending) for part in parts_of(take) for ending in ("", *SIDE_FILES)]
+    return [file for file in (*files, take / METADATA) if file.is_file()]
 
 
 def first_path(take: Take) -> Path:

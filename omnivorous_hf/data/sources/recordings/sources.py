@@ -12,9 +12,10 @@ from ..columns import Wanted
 from ..listing import list_files
 from ..pairing import from_views
 from ..splits import choose_split, tenth_in_blocks
-from .extraction import RecordingError, Request, Unpacked, unpack
+from .extraction import Unpacked, unpack
 from .finding import Take, bags_in, first_path, take_at, videos_in
 from .origins import split_address
+from .streams import Request
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def from_recordings(
 def recorded_frames(place: Path, modality: str | None, thins: bool) -> list[Path]:
     """Of a recording, an address in one, or a folder of them. Without a modality, they must be photos."""
     recording, topic, time = (str(place), "", None) if place.exists() else split_address(str(place))
-    name, take = modality or PHOTO, take_at(Path(recording))
+    name, take = modality or PHOTO, take_at(Path(recording), not place.exists())
     takes: list[Take]
     if isinstance(take, dict):
         [(named, path)] = take.items()
@@ -69,16 +70,14 @@ def recorded_frames(place: Path, modality: str | None, thins: bool) -> list[Path
 
 def _unpack_all(takes: Sequence[Take], request: Request) -> tuple[list[Unpacked], list[LeftOut]]:
     """Among several, a recording that lacks the cameras is left out."""
-    unpacked, empty = [], {}
-    for take in takes:
-        try:
-            unpacked.append(unpack(take, request))
-        except RecordingError as error:
-            if not error.is_empty:
-                raise
-            empty[str(first_path(take))] = error
+    results = list(unpack(takes, request))
+    unpacked = [result for result in results if isinstance(result, Unpacked)]
+    empty = {str(first_path(t)): r for t, r in zip(takes, results, strict=True) if not isinstance(r, Unpacked)}
     if not unpacked:
         raise next(iter(empty.values()))
-    for warning in (*(warning for one in unpacked for warning in one.warnings), *map(str, empty.values())):
+    for warning in (
+        *(warning for one in unpacked for warning in one.warnings),
+        *(f"Left out {error}" for error in empty.values()),
+    ):
         logger.warning("%s", warning)
     return unpacked, [LeftOut(path, "has no frames to use") for path in empty]

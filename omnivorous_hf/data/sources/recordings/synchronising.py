@@ -8,7 +8,8 @@ from ..timestamps import NANOSECONDS, SHARE_OF_PERIOD, nearest_pairs
 from .streams import Frames, Stream
 
 LONGEST_GAP = NANOSECONDS // 2
-OTHER_CLOCK = NANOSECONDS  # between the end of one stream and the start of another
+SHARE_FOR_ONE_FRAME = 0.75
+OTHER_CLOCK = NANOSECONDS  # more than a delay would explain
 
 
 def synchronise(streams: Sequence[Stream], keeps_lone: bool) -> tuple[Frames, list[str]]:
@@ -16,37 +17,48 @@ def synchronise(streams: Sequence[Stream], keeps_lone: bool) -> tuple[Frames, li
 
     The first stream takes its partners, then the second from what is left, and so on. Also gives warnings.
     """
-    lead = streams[0]
-    apart = [stream for stream in streams[1:] if not _share_a_clock(lead, stream)]
-    clocks = {stream: np.asarray(stream.arrivals if apart else stream.times) for stream in streams}
     # A frame that was recorded twice counts once.
-    order = {stream: np.unique(stream.times, return_index=True)[1] for stream in streams}
-    order = {s: numbers[clocks[s][numbers].argsort(kind="stable")] for s, numbers in order.items()}
+    unique = {stream: np.unique(stream.times, return_index=True)[1] for stream in streams}
     scenes = {stream: np.full(len(stream.stamps), -1) for stream in streams}
+    has_one_clock = all(_share_a_clock(streams[0], stream) for stream in streams[1:])
     starts: list[np.ndarray] = []  # the time of each scene, by the stream that leads it
+    warnings = []
     for place, first in enumerate(streams):
-        free, count = order[first][scenes[first][order[first]] < 0], sum(map(len, starts))
+        free, count = unique[first][scenes[first][unique[first]] < 0], sum(map(len, starts))
         for second in streams[place + 1 :]:
-            others = order[second][scenes[second][order[second]] < 0]
-            limit = tolerance(clocks[first][order[first]], clocks[second][order[second]])
-            pairs = nearest_pairs(clocks[first][free].tolist(), clocks[second][others].tolist(), limit)
-            ours, theirs = np.array(pairs, int).reshape(-1, 2).T
+            others, by_stamps = unique[second][scenes[second][unique[second]] < 0], _share_a_clock(first, second)
+            one, other = (np.asarray(stream.times if by_stamps else stream.arrivals) for stream in (first, second))
+            ours, theirs = _pairs(one[free], other[others], tolerance(one[unique[first]], other[unique[second]]))
             scenes[first][free[ours]] = scenes[second][others[theirs]] = count + ours
-        if keeps_lone and first is lead:
+            both = f"{first.name} and {second.name}"
+            if len(ours) and not by_stamps:
+                warnings.append(f"{both} are not stamped by one clock, so they are paired by when they were recorded.")
+            elif len(ours) and first.topic and (lag := abs(_lag(first) - _lag(second))) > OTHER_CLOCK:
+                warnings.append(f"{both} reach the recorder {lag / NANOSECONDS:.1f} s apart. Check their clocks.")
+        if keeps_lone and not place:
             scenes[first][free] = np.arange(len(free))
-        starts.append(clocks[first][free])
+        starts.append(np.asarray(first.times if has_one_clock or keeps_lone else first.arrivals)[free])
     ranks = np.append(np.concatenate(starts).argsort(kind="stable").argsort(), -1)
-    warnings = [
-        f"{stream.name} and {lead.name} are not stamped by one clock, so they are paired by when they were recorded."
-        for stream in apart[:1]
-    ]
     return {stream: ranks[numbers] for stream, numbers in scenes.items()}, warnings
 
 
+def _pairs(first: np.ndarray, second: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Places in two lists of times, which may be in any order."""
+    one, other = first.argsort(kind="stable"), second.argsort(kind="stable")
+    pairs = np.array(nearest_pairs(first[one].tolist(), second[other].tolist(), limit), int).reshape(-1, 2)
+    return one[pairs[:, 0]], other[pairs[:, 1]]
+
+
+def _lag(stream: Stream) -> float:
+    return float(np.median(np.subtract(stream.arrivals, stream.times)))
+
+
 def tolerance(first: np.ndarray, second: np.ndarray) -> int:
-    """A share of the faster stream's period. A single frame has no neighbour to be mistaken for, so it gets all."""
-    periods = [period for times in (first, second) if len(times) > 1 and (period := int(np.median(np.diff(times))))]
-    share = SHARE_OF_PERIOD if len(periods) == 2 else 1
+    """A share of the faster stream's period. A single frame has no neighbour to be mistaken for, so it gets more."""
+    periods = [
+        period for times in (first, second) if len(times) > 1 and (period := int(np.median(np.diff(np.sort(times)))))
+    ]
+    share = SHARE_OF_PERIOD if len(periods) == 2 else SHARE_FOR_ONE_FRAME
     return min([LONGEST_GAP, *(int(share * period) for period in periods)])
 
 

@@ -28,10 +28,10 @@ class Unpacker:
 
     folder: Path
     modalities: Mapping[Stream, str]
-    lays: Mapping[Stream, Callable[[np.ndarray], np.ndarray]]  # what brings a stream's frames into the colour camera
+    lay: Callable[[np.ndarray], np.ndarray] | None  # what brings depth into the colour camera
     modified: int  # the time to give the files, so that they are the same whenever they are made
     scenes: dict[int, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))  # a file by modality
-    problems: dict[str, str] = field(default_factory=dict)  # by address
+    problems: list[str] = field(default_factory=list)
     thinned: int = 0
 
     def unpack(self, readings: Iterable[Reading], frames: Frames, thins: bool) -> None:
@@ -73,26 +73,27 @@ class Unpacker:
             (self.folder / modality / name).unlink()
 
     def _write(self, scene: int, stream: Stream, time: int, picture: Picture) -> None:
-        values, file, lossy = picture
-        try:
-            values, file = (self.lays[stream](values), None) if stream in self.lays else (values, file)
-        except InputError as error:
-            return self._note(stream, time, error)
-        if lossy and file is None and stream not in self.lays:
+        (values, file, lossy), modality = picture, self.modalities[stream]
+        if self.lay and modality == "depth":
+            try:
+                values, file = self.lay(values), None
+            except InputError as error:
+                self._note(stream, time, error)
+                return
+        elif lossy and file is None:
             file = cv2.imencode(".jpg", cv2.cvtColor(values, cv2.COLOR_RGB2BGR), JPEG)[1].tobytes()
         suffix = "npy" if file is None else "jpg" if lossy else "png"
-        path = self.folder / self.modalities[stream] / f"{seconds(time)}.{suffix}"
+        path = self.folder / modality / f"{seconds(time)}.{suffix}"
         require_room(self.folder)
         if file is None:
             np.save(path, values)
         else:
             path.write_bytes(file)
         os.utime(path, ns=(self.modified, self.modified))
-        self.scenes[scene][self.modalities[stream]] = path.name
-        return None
+        self.scenes[scene][modality] = path.name
 
     def _note(self, stream: Stream, time: int, error: InputError) -> None:
-        self.problems[str(Origin(stream.recording, stream.topic, time))] = str(error)
+        self.problems.append(f"{Origin(stream.recording, stream.topic, time)}: {error}")
 
 
 def thumbnail(values: np.ndarray, has_holes: bool) -> np.ndarray:

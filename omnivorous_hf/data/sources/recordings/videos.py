@@ -17,9 +17,9 @@ from av.video.reformatter import VideoReformatter
 
 from ....model.errors import InputError
 from ....model.limits import MAX_PIXELS, frame_shape
-from ....model.modalities import PHOTO
+from ....model.modalities import PHOTO, in_table_order
 from ..timestamps import NANOSECONDS
-from .streams import Frames, Picture, Reading, Stream
+from .streams import Choice, Frames, Picture, Reading, RecordingError, Request, Stream
 
 # By content, a file may be a playlist that names other files and hosts.
 FORMATS = "mov,matroska,avi,asf,mpeg,mpegvideo,mpegts,h264,hevc,mjpeg,jpeg_pipe,ogg,flv,nut,yuv4mpegpipe"
@@ -30,10 +30,17 @@ USUAL_RATE = 25
 class Videos:
     """Opening them reads the times of their frames, and decodes none."""
 
-    def __init__(self, paths: Mapping[str, Path]) -> None:
-        self.streams = {modality: Stream(str(path)) for modality, path in paths.items()}
+    def __init__(self, paths: Mapping[str, Path], request: Request) -> None:
+        wanted = in_table_order(name for name in paths if name in (*(request.modalities or paths), request.lone))
+        self.streams = {modality: Stream(str(paths[modality])) for modality in wanted}
         self.damaged: set[str] = set()
         self.ticks = {stream: self._survey(stream) for stream in self.streams.values()}
+
+    def choose(self, request: Request) -> Choice:
+        for stream in self.streams.values():
+            if request.is_assumed and stream.pixel == "values":
+                raise InputError(f"{stream.name} has one channel of more than 8 bits. Pass its --modality.")
+        return Choice(self.streams, None, [stream.line(modality) for modality, stream in self.streams.items()])
 
     def read(self, frames: Frames, modalities: Mapping[Stream, str]) -> Iterator[Reading]:
         """In step with each other."""
@@ -55,7 +62,7 @@ class Videos:
             except av.FFmpegError:
                 self.damaged.add(stream.recording)
             if not stamps:
-                raise InputError(f"{stream.recording} holds no frame. If it was cut off, nothing is left to read.")
+                raise RecordingError(f"{stream.recording} ends before its first frame. Give another.", is_empty=True)
             period, unit = 1 / _ratio(video.guessed_rate, USUAL_RATE), _ratio(video.time_base, 1)
             ticks = None if None in stamps else np.unique(stamps)
             places, step = (range(len(stamps)), period) if ticks is None else (ticks.tolist(), unit)
@@ -90,9 +97,10 @@ def _opened(path: str) -> Iterator[av.VideoStream]:
     try:
         container = av.open(f"file:{path}", options=limits)
     except av.FFmpegError as error:
-        raise InputError(
+        raise RecordingError(
             f"{path} is no video, or was cut off before its index was written. "
-            "An MP4 or MOV file cannot be read without that: restore it with a tool such as untrunc."
+            "An MP4 or MOV file cannot be read without that: restore it with a tool such as untrunc.",
+            is_empty=True,
         ) from error
     with container:
         if (video := container.streams.best("video")) is None or video.cctx is None:

@@ -18,7 +18,7 @@ from rosbags.rosbag2 import ReaderError as McapError
 from rosbags.rosbag2.storage_mcap import read_string
 from rosbags.typesys.msg import normalize_msgtype
 
-from ....model.errors import InputError
+from .....model.errors import InputError
 
 BAG_MAGIC, MCAP_MAGIC = b"#ROSBAG V2.0\n", b"\x89MCAP0\r\n"
 MAX_RECORD, MAX_HEADER, OPEN_CHUNK = 2**29, 2**20, 2**26

@@ -7,10 +7,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ....model.errors import InputError
-from ....model.files import load
-from ....model.limits import frame_shape
-from .streams import Picture
+from .....model.errors import InputError
+from .....model.files import load
+from .....model.limits import frame_shape
+from ..streams import Picture
 
 _NAMED = re.compile(r"(mono|rgba?|bgra?|bayer_(?:rggb|bggr|gbrg|grbg))(8|16)")
 _GENERIC = re.compile(r"(8|16|32|64)([usf])c(\d*)")
@@ -102,7 +102,7 @@ def _rvl(data: bytes) -> np.ndarray:
     """Wilson, "Fast Lossless Depth Image Compression" (2017): runs of zeros, and of differences between the rest."""
     width, height = struct.unpack_from("<II", data)
     frame_shape((height, width))
-    octets = np.frombuffer(data, "<u4", (len(data) - 8) // 4, 8).astype(">u4").view(np.uint8)
+    octets = np.frombuffer(data, "<u4", min((len(data) - 8) // 4, width * height + 2), 8).astype(">u4").view(np.uint8)
     nibbles = np.stack([octets >> 4, octets & 15], 1).ravel()
     # A number takes three bits from each nibble, lowest first. The fourth says that more follow.
     ends = np.flatnonzero(nibbles < 8)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ....model.errors import InputError
-from ...cameras.calibration import Camera
-from ..names import words
+from .....model.errors import InputError
+from ....cameras.calibration import Camera
+from ...names import words
+from ..streams import Stream
 from .projection import projector
-from .streams import Stream
 
 CAMERA_INFO, TRANSFORM, FLOAT = "sensor_msgs/msg/CameraInfo", "geometry_msgs/msg/Transform", "std_msgs/msg/Float32"
 TF_TYPES = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")
@@ -104,7 +104,8 @@ class Calibration:
             return found
 
         first, second = ancestors(start), ancestors(end)
-        return next((np.linalg.inv(second[frame]) @ first[frame] for frame in first if frame in second), None)
+        motions = (np.linalg.inv(second[frame]) @ first[frame] for frame in first if frame in second)
+        return next((motion for motion in motions if np.isfinite(motion).all()), None)
 
 
 def _camera(stream: Stream, info: Any) -> tuple[Camera, str]:

@@ -12,17 +12,19 @@ import yaml
 from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
+from tqdm.auto import tqdm
 
-from ....model.errors import InputError
-from ....model.modalities import PHOTO
-from ..timestamps import NANOSECONDS
-from .cache import require_room
+from .....model.errors import InputError
+from .....model.modalities import PHOTO
+from ...timestamps import NANOSECONDS
+from ..cache import require_room
+from ..finding import METADATA, parts_of
+from ..streams import Choice, Frames, Reading, RecordingError, Request, Stream
 from .calibration import TF_TYPES, Calibration
+from .choosing import choose_topics
 from .containers import BAG_MAGIC, DAMAGE, MAX_RECORD, MCAP_MAGIC, Message, bag_messages, mcap_messages
 from .databases import SQLITE_MAGIC, database_messages
-from .finding import METADATA, parts_of
 from .images import decode_image, encoding_of
-from .streams import Frames, Reading, Stream
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 SERIALIZATIONS = ("ros1", "cdr")
@@ -39,7 +41,7 @@ class Bag:
         self.parts = [_unzipped(part, scratch) if part.suffix == ".zstd" else part for part in parts_of(path)]
         self.other_topics: dict[str, str] = {}  # with their types
         self.streams: dict[str, Stream] = {}
-        for message in self._messages():
+        for message in tqdm(self._messages(), f"Reading {path.name}", unit=" messages", delay=2):
             name, kind, serialization = message.topic
             try:
                 if _is_image(message):
@@ -50,6 +52,9 @@ class Bag:
                     self.calibration.note(name, kind, partial(_deserialize, message))
             except InputError:
                 self.damaged.add(str(self.path))
+
+    def choose(self, request: Request) -> Choice:
+        return choose_topics(str(self.path), self.streams, self.other_topics, request)
 
     def read(self, frames: Frames, modalities: Mapping[Stream, str]) -> Iterator[Reading]:
         """In the order of the file."""
@@ -90,7 +95,7 @@ class Bag:
                 }
                 magic = next((magic for magic in readers if magic.startswith(start[: len(magic)])), None)
                 if magic is None and len(self.parts) == 1:
-                    raise InputError(f"{part} is no ROS bag, MCAP file or SQLite database. Check the path.")
+                    raise RecordingError(f"{part} is no ROS bag, MCAP file or database. Check the path.", is_empty=True)
                 try:
                     file.seek(len(magic or b""))
                     yield from readers[magic or b""](file)
@@ -127,11 +132,11 @@ def _is_image(message: Message) -> bool:
 
 
 def _has_all_parts(folder: Path) -> bool:
-    """The recorder lists them as it ends."""
+    """The recorder lists them as it ends. Without that list, only an MCAP file can show that it was finished."""
     with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
         information = yaml.safe_load((folder / METADATA).read_bytes())["rosbag2_bagfile_information"]
         return len(information["relative_file_paths"]) <= len(parts_of(folder))
-    return False
+    return all(".mcap" in part.suffixes for part in parts_of(folder))
 
 
 def _unzipped(part: Path, scratch: Path) -> Path:

@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from ..finding import SIDE_FILES
 from .containers import DAMAGE, MAX_RECORD, Incomplete, Message, Topic
-from .finding import SIDE_FILES
 
 SQLITE_MAGIC = b"SQLite format 3\0"
 TABLE_LEAF = 13

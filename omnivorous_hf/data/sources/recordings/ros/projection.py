@@ -7,7 +7,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from ...cameras.calibration import Camera
+from ....cameras.calibration import Camera
 
 SAME_SURFACE = 1.03  # a ratio of depths
 MAX_FOOTPRINT = 64

@@ -1,16 +1,14 @@
 """Which modality a topic holds, and which topics to read."""
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from itertools import islice, product
 from typing import NamedTuple
 
-from ....model.errors import InputError
-from ....model.modalities import PHOTO, in_table_order
-from ..names import OTHER, Name, Vocabulary, words
-from .streams import Stream
+from .....model.modalities import PHOTO, in_table_order
+from ...names import OTHER, Name, Vocabulary, words
+from ..streams import Stream
 
 # These tell versions of one camera's frames apart. Of two versions, the higher rank is read.
 _RANKS = {"aligned": 8, "registered": 8, "rect": 2, "rectified": 2, "compressed": -1, "compresseddepth": -1}
@@ -52,12 +50,14 @@ def _guess(stream: Stream, vocabulary: Vocabulary) -> Guess:
     names, everything = [vocabulary.read(part) for part in topic.split("/")], {*words(topic)}
     # image_proc calls its output `image_color`, whatever the camera.
     telling = [n for n in names if n.modality and (n.modality != PHOTO or n.view[0] not in ("image", "images", "img"))]
+    if stream.pixel == "values":  # as in `depth/color_aligned`
+        telling = [name for name in telling if name.modality != PHOTO] or telling
     named = telling[-1] if telling else Name((), (), None)
     modality, rank = named.modality, sum(_RANKS.get(word, 0) for word in everything)
-    if modality in ("depth", "disparity") and stream.pixel == "colour":
-        if not named.is_plain and "to" not in everything and not _RANKS.keys() >= {*named.rest}:
+    if modality in ("depth", "disparity") and stream.pixel != "values":
+        if not (named.is_plain or "to" in everything or _RANKS.keys() >= {*named.rest}):
             modality = PHOTO  # as Gazebo's `depth_camera/image_raw`
-        else:
+        elif stream.pixel == "colour":
             return Guess(None, f"in colour, so no {modality}")
     if modality == OTHER:
         return Guess(None, "confidence, flow or the like")
@@ -75,7 +75,7 @@ def _guess(stream: Stream, vocabulary: Vocabulary) -> Guess:
     return Guess(modality or PHOTO, "", words(realsense[0]) if realsense else tuple(camera), rank)
 
 
-def options_for(guesses: Mapping[Stream, Guess], wanted: Collection[str]) -> list[dict[str, Stream]]:
+def options_for(guesses: Mapping[Stream, Guess], wanted: Collection[str | None]) -> list[dict[str, Stream]]:
     """The best ways to take a topic for each modality that is wanted, or for all: those of one camera."""
     candidates = defaultdict(list)
     for stream, guess in guesses.items():
@@ -101,13 +101,3 @@ def options_for(guesses: Mapping[Stream, Guess], wanted: Collection[str]) -> lis
             options.append((score, dict(zip(names, streams, strict=True))))
     top = max((score for score, _ in options), default=None)
     return [option for score, option in options if score == top]
-
-
-def find_topic(streams: Mapping[str, Stream], name: str, recording: object) -> Stream:
-    if found := [stream for topic, stream in streams.items() if topic.strip("/") == name.strip().strip("/")]:
-        return found[0]
-    raise InputError(f"{recording} has no image topic {name!r}. It has {', '.join(streams) or 'none'}.")
-
-
-def columns_option(option: Mapping[str, Stream]) -> str:
-    return "--columns " + shlex.quote(",".join(f"{modality}={stream.topic}" for modality, stream in option.items()))
