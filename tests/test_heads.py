@@ -5,21 +5,24 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from conftest import TINY, save_view, stock_tokens, write_scenes
+from conftest import TINY, save_view, stock_tokens, touch, write_scenes
 from PIL import Image
+from recorder import write_bag
 from torch.nn import functional as F
 from transformers import AutoModel, AutoModelForImageClassification, Trainer, TrainingArguments, pipeline
 
-from omnivorous_hf import InputError, Labels, Predictor, Source, probe
+from omnivorous_hf import InputError, Labels, Predictor, Source, evaluate, predict, probe
+from omnivorous_hf.data.class_names import read_names
 from omnivorous_hf.data.labelling import load_labelled
 from omnivorous_hf.data.sources.generated.solids import generate_scene
+from omnivorous_hf.data.views import find_views
 from omnivorous_hf.heads.modeling_head import feature_grids
 from omnivorous_hf.heads.storage import load_head
 
 
 @pytest.fixture(autouse=True)
 def short_fits(monkeypatch):
-    monkeypatch.setattr("omnivorous_hf.heads.fitting.MIN_STEPS", 30)
+    monkeypatch.setattr("omnivorous_hf.heads.fitting.MIN_STEPS", 10)
 
 
 @pytest.fixture(scope="module")
@@ -246,3 +249,179 @@ def test_a_folder_per_class(tmp_path):
         "dog",
         "normal",
     ]
+
+
+def write_blocks(root, count, views=("rgb", "depth", "seg"), seed=0, light=1):
+    """Classes 1 and 2 differ in colour, and in depth the other way round. Only depth tells 3 from 2."""
+    random = np.random.default_rng(seed)
+    for number in range(count):
+        ids = random.permutation([0, 1, 2, 3] * 4).reshape(4, 4).repeat(14, 0).repeat(14, 1).astype(np.uint8)
+        photo = np.array([[120] * 3, [30, 30, 90], [220, 220, 90], [220, 220, 90]])[ids] + random.integers(
+            20, size=(56, 56, 3)
+        )
+        scene = {"rgb": np.uint8(light * photo), "depth": np.uint16([2000, 500, 1500, 9000])[ids], "seg": ids}
+        for name in views:
+            (root / name).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(scene[name]).save(root / name / f"{number}.png")
+    return root
+
+
+def miou(guesses, folder):
+    truths = np.array([Image.open(path) for path in sorted((folder / "seg").iterdir())])
+    guesses, truths = np.array(guesses)[truths > 0], truths[truths > 0]
+    return 100 * np.mean([np.mean((guesses == truths)[(guesses == n) | (truths == n)]) for n in (1, 2, 3)])
+
+
+@pytest.fixture(scope="module")
+def blocks(tmp_path_factory):
+    root = tmp_path_factory.mktemp("blocks")
+    write_blocks(root / "all/train", 12)
+    write_blocks(root / "all/test", 4, seed=1)
+    (root / "names.csv").write_text("id;name\n1;wall\n2;<b>dining table\n3;chaise pliée\n", encoding="utf-8")
+    return root
+
+
+@pytest.fixture(scope="module")
+def fused(tiny_model, blocks):
+    labels = Labels(blocks / "names.csv", ignore=[0])
+    settings = {"modality": "depth,rgb", "labels": labels, "size": 56, "epochs": 50}
+    probe(tiny_model, "segmentation", blocks / "all", blocks / "fused", **settings)
+    return blocks / "fused"
+
+
+def test_unlabelled_pairs_teach_depth_and_leave_photos_as_they_were(tiny_model, blocks, tmp_path):
+    source, settings = (
+        Source(blocks / "all", modalities=["rgb"]),
+        {"labels": Labels(ignore=[0]), "size": 56, "epochs": 50},
+    )
+    pairs = write_blocks(tmp_path / "pairs", 8, ("rgb", "depth"), seed=2)
+    for name in ("rgb", "depth"):  # a test scene, which must be left out
+        (pairs / name / "99.png").write_bytes((blocks / "all/test" / name / "0.png").read_bytes())
+    probe(tiny_model, "segmentation", source, tmp_path / "plain", **settings)
+    record = probe(tiny_model, "segmentation", source, tmp_path / "paired", pairs=pairs, **settings)
+    assert (record["adapted"], [part["scenes"] for part in record["data"]]) == (["depth"], [12, 8])
+    photos, depths = (sorted((blocks / "all/test" / name).iterdir()) for name in ("rgb", "depth"))
+    plain, paired = Predictor(tmp_path / "plain"), Predictor(tmp_path / "paired")
+    assert np.array_equal(plain(photos), paired(photos))
+    truths = np.array([Image.open(path) for path in sorted((blocks / "all/test/seg").iterdir())])
+    right = [(np.equal(head(depths, "depth"), 1) == (truths == 1))[truths > 0].mean() for head in (plain, paired)]
+    assert right[1] > max(right[0], 0.8)
+
+
+def test_two_sensors_beat_one_and_bear_a_dark_or_missing_one(fused, blocks, tmp_path):
+    test, predictor = blocks / "all/test", Predictor(fused)
+    photos, depths = (sorted((test / name).iterdir()) for name in ("rgb", "depth"))
+    both, depth = predictor(list(zip(photos, depths, strict=True)), "rgb,depth"), predictor(depths, "depth")
+    scores = {name: evaluate(fused, blocks / "all", modality=name) for name in (None, "rgb", "depth")}
+    assert scores[None]["miou"] == pytest.approx(miou(both, test), abs=0.1)  # without 0, which the head remembers
+    assert scores["depth"]["miou"] == pytest.approx(miou(depth, test), abs=0.1)
+    assert scores[None]["miou"] > scores["rgb"]["miou"] + 5
+    dark = write_blocks(tmp_path, 4, seed=1, light=0.004)
+    assert evaluate(fused, dark)["miou"] == pytest.approx(scores["depth"]["miou"], abs=0.1)
+    mixed = predictor([(depths[0], None), (depths[1], photos[1]), (None, photos[2])], ["depth", "rgb"])
+    assert np.array_equal(mixed, [depth[0], both[1], *predictor(photos[2:3])])
+    assert (evaluate(fused, blocks / "all/train")["trained_on"], scores[None]["trained_on"]) == (True, False)
+
+    model = transformers.AutoModelForSemanticSegmentation.from_pretrained(fused, trust_remote_code=True)
+    for images, modality, ours in (([(photos[0], depths[0])], "rgb,depth", both), (depths[:1], "depth", depth)):
+        outputs = model(**model.processor(images=images, modality=modality, return_tensors="pt"))
+        assert np.array_equal(model.processor.post_process_semantic_segmentation(outputs, [(56, 56)])[0], ours[0])
+
+
+def test_names_reach_the_predictions_the_legend_and_the_report(omnivorous, fused, blocks, tmp_path):
+    predict(fused, blocks / "all/test", tmp_path, "rgb,depth")
+    ids, picture = np.load(tmp_path / "0.prediction.npy"), np.array(Image.open(tmp_path / "0.prediction.png"))
+    assert json.loads((tmp_path / "classes.json").read_text())["3"] == "chaise pliée"
+    shares = json.loads((tmp_path / "predictions.json").read_text())[str(blocks / "all/test/rgb/0.png")]
+    assert shares["wall"] == pytest.approx(np.mean(ids == 1))
+    colours, legend = ({*map(tuple, part.reshape(-1, 3))} for part in (picture[:56, :56], picture[56:]))
+    assert len(colours) == 3
+    assert colours < legend
+    assert omnivorous("evaluate", fused, "--data", blocks / "all", "--output", tmp_path)[0] == 0
+    assert next(iter(json.loads((tmp_path / "report.json").read_text()))) == "miou"
+    assert "&lt;b&gt;dining table" in (tmp_path / "report.html").read_text()
+
+
+def test_a_bag_gives_a_prediction_for_each_moment(fused, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMNIVOROUS_CACHE", str(tmp_path / "cache"))
+    write_bag(tmp_path / "run.bag", 3)
+    predict(fused, tmp_path / "run.bag", tmp_path / "out", "rgb,depth")
+    addresses = json.loads((tmp_path / "out/predictions.json").read_text())
+    assert [address.partition("#")[0] for address in addresses] == [str(tmp_path / "run.bag")] * 3
+    assert len(list(tmp_path.glob("out/run-*.prediction.npy"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("task", "head"), [("classification", "linear"), ("classification", "knn"), ("depth", "linear")]
+)
+def test_every_kind_of_head_takes_several_sensors(checkpoint, data, tmp_path, task, head):
+    labels = Labels(data / "classes.csv" if task == "classification" else None)
+    source, settings = Source(data, modalities=["rgb"]), {"labels": labels, "size": 28, "epochs": 1}
+    record = probe(checkpoint, task, source, tmp_path, head=head, modality="rgb,seg", **settings)
+    assert record["test"].items() <= evaluate(tmp_path, data, labels=labels).items()
+    mask, predictor = data / "test/seg/0006.png", Predictor(tmp_path)
+    [dark], [alone] = predictor([(np.zeros((32, 32, 3), np.uint8), mask)], "rgb,seg"), predictor([mask], "seg")
+    assert dark == pytest.approx(alone, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("files", "given", "scenes"),
+    [
+        ("a.jpg b.png", "a.jpg b.png", "a.jpg+b.png"),
+        ("x/1.jpg depth/1.png", "depth/1.png x/1.jpg", "x/1.jpg+depth/1.png"),
+        ("p/1.jpg p/2.jpg q/002.png q/003.png", "p q", "p/2.jpg+q/002.png p/1.jpg+ +q/003.png"),
+        (
+            "a/rgb/1.jpg a/depth/1.png b/rgb/1.jpg b/depth/1.png",
+            "a b",
+            "a/rgb/1.jpg+a/depth/1.png b/rgb/1.jpg+b/depth/1.png",
+        ),
+        (
+            "1_rgb.jpg 1_depth.png 2_rgb.jpg 2_depth.png",
+            "2_depth.png 1_rgb.jpg 1_depth.png 2_rgb.jpg",
+            "1_rgb.jpg+1_depth.png 2_rgb.jpg+2_depth.png",
+        ),
+        (
+            "test/rgb/1.jpg test/depth/1.png train/rgb/1.jpg train/seg/1.png",
+            ".",
+            "test/rgb/1.jpg+test/depth/1.png train/rgb/1.jpg+",
+        ),
+    ],
+)
+def test_the_sensors_files_find_each_other(tmp_path, monkeypatch, files, given, scenes):
+    monkeypatch.chdir(touch(tmp_path, *files.split()))
+    found = find_views(given.split(), ["rgb", "depth"])
+    assert ["+".join(str(path or "") for path in scene) for scene in found] == scenes.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "table"),
+    [
+        ("a.csv", "1,wall\n2,dining table\n"),
+        ("a.csv", "\ufeffClasses;;\r\n\r\nName ; ID;\r\ndining table;2.0;\r\n;;\r\n wall;1;\r\n"),
+        ("a.csv", "class_id,class_name,r,g,b\n1,wall,0,0,9\n2,dining table,7,0,0\n"),
+        ("a.csv", "name,r,g,b\nwall,0,0,9\ndining table,7,0,0\n"),
+        ("a.txt", "Idx\tRatio\tTrain\tName\n1\t0.15\t116\twall\n2\t0.1\t60\tdining table\n"),
+        ("a.txt", "1 wall\n2: dining table\n"),
+        ("a.txt", "wall\ndining table\n\n"),
+        ("a.json", '{"id2label": {"1": "wall", "2": "dining table"}}'),
+        ("a.json", '{"wall": 1, "dining table": 2}'),
+    ],
+)
+def test_class_names_as_people_save_them(tmp_path, name, table):
+    (tmp_path / name).write_text(table, newline="", encoding="utf-8")
+    assert read_names(tmp_path / name, [0], highest=2) == {1: "wall", 2: "dining table"}
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("wall\nfloor\nbed\n", "Add a column of ids"),
+        ("1,wall\n1,floor\n", "1 is both wall and floor"),
+        ("id,trainId,name\n7,0,road\n8,1,pavement\n", "several, that could hold the class numbers"),
+        ("", "names no class"),
+    ],
+)
+def test_unclear_class_names_are_refused(tmp_path, table, cause):
+    (tmp_path / "a.csv").write_text(table)
+    with pytest.raises(InputError, match=cause):
+        read_names(tmp_path / "a.csv", [0], highest=2)

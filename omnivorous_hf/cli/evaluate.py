@@ -1,4 +1,4 @@
-"""Measure a model beside its teacher: retrieval, alignment and fidelity, or the paper's other tasks."""
+"""Measure an encoder beside its teacher, on retrieval or other tasks; or score a head on any modality."""
 
 import argparse
 from pathlib import Path
@@ -11,9 +11,10 @@ TASKS = "retrieval (the default), depth, segmentation, normals, classification, 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a checkpoint, or a stock DINOv2")
+    parser.add_argument("model", help="a checkpoint, a stock DINOv2, or a head")
     parser.add_argument("--output", required=True, help="the folder for report.json and report.html")
     parser.add_argument("--tasks", nargs="+", help=TASKS)
+    parser.add_argument("--modality", help="to give a head: one, or several as in rgb,depth (default: its own)")
     parser.add_argument("--head", choices=("linear", "dpt"), help="of the dense probes (default: linear)")
     parser.add_argument("--teacher", help="the model to compare with (default: the one that it was trained from)")
     parser.add_argument(
@@ -29,9 +30,13 @@ def run(options: argparse.Namespace) -> None:
     metrics = evaluate(data=one_source(options), labels=labels_from(options), **given(options))
     if "student" in metrics:
         _print_retrieval(metrics)
-    if metrics["tasks"]:
+    for name, (low, high) in metrics.get("intervals", {}).items():
+        print(
+            f"{name} from {','.join(metrics['modalities'])}: {metrics[name]:.4g} (95% interval {low:.4g} to {high:.4g})"
+        )
+    if metrics.get("tasks"):
         print(f"{'':52} teacher  student  95% interval of the change")
-    for row in metrics["tasks"]:
+    for row in metrics.get("tasks", ()):
         name, (low, high) = "{task}, {head}, from {input}: {metric}".format(**row), row["change_interval"]
         print(f"{name:52} {row['teacher']:7.4g}  {row['student']:7.4g}  {low:+.3g} to {high:+.3g}")
     show(f"Report: {Path(options.output) / PAGE}")

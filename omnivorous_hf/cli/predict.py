@@ -1,4 +1,4 @@
-"""Run a head on files of any modality."""
+"""Run a head on files of any modality, or of several together, as in --modality rgb,depth."""
 
 import argparse
 
@@ -15,7 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from ..data.sources.globs import parse_assignments
     from ..heads.predicting import predict
 
+    if "=" in (options.encoding or ""):
+        options.encoding = parse_assignments(options.encoding)
     predict(**given(options))
     show(f"Predictions: {options.output}")

@@ -10,7 +10,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", required=True, choices=("depth", "segmentation", "normals", "classification"))
     parser.add_argument("--output", required=True, help="the folder for the head, which holds the backbone too")
     parser.add_argument("--head", choices=("linear", "dpt", "knn"), help="(default: linear)")
-    parser.add_argument("--modality", help="of the inputs to train on (default: rgb)")
+    parser.add_argument(
+        "--modality", help="of the inputs: one, or several to take together, as in rgb,depth (default: rgb)"
+    )
+    parser.add_argument("--pairs", help="unlabelled data, whose other views learn the head's answers for its photos")
     parser.add_argument("--finetune", action="store_true", help="then train the adapter with the head")
     parser.add_argument("--epochs", type=positive(int), help="(default: 10, or 5 for DPT; more on little data)")
     parser.add_argument("--size", type=positive(int), help="the shorter side (default: the frames', from 224 to 518)")

@@ -1,7 +1,7 @@
 """Frames with their labels: another view of the scene, a file from a folder, or a class."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,20 +10,30 @@ from torch import Tensor
 
 from ..model.errors import InputError
 from ..model.files import describe
-from .scenes import Scenes, StoredView, read_together, spread_evenly
+from .scenes import Row, Scenes, StoredView, read_together, spread_evenly
 
-MAX_CLASSES = 4096
+MAX_CLASSES, IGNORED = 4096, (255,)
+
+type Views = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Where labels are, and how to take them. Without `location`, they are the data's own maps or folder names."""
+    """Where labels are, and how to take them. Without `location`, they are the data's own maps or folder names.
+
+    `ignore` is by default 255 or, for a stored head, what it was fitted with. `names` is a table of the ids' names.
+    """
 
     location: str | Path | None = None
     column: str | None = None
-    ignore: tuple[int, ...] = (255,)
+    ignore: Sequence[int] | None = None
     classes: int | None = None
     resize: bool = False
+    names: str | Path | None = None
+
+    @property
+    def ignored(self) -> list[int]:
+        return list(IGNORED if self.ignore is None else self.ignore)
 
     @property
     def is_table(self) -> bool:
@@ -46,26 +56,28 @@ class LabelledScenes:
     def classes(self) -> list[str]:
         return sorted({self.given[number].casefold(): self.given[number] for number in self.numbers}.values())
 
-    def read(self, number: int, modality: str, classes: list[str]) -> tuple[Tensor, Tensor] | None:
-        """A view and its label, NaN where there is none. None if the scene lacks the view."""
-        row, encodings = self.scenes.fetch(number), self.scenes.encodings
-        if row.get(modality) is None:
-            return None
-        view = StoredView(row[modality], modality, encodings.get(modality))
+    def read(self, number: int, modalities: Sequence[str], classes: list[str]) -> tuple[Views, Tensor | None]:
+        """Those of these views that the scene has and, if there is one, the label: NaN where it is unknown."""
+        row, rig = self.scenes.fetch(number), self.scenes.rig
         if self.modality is None:
             known = {name.casefold(): index for index, name in enumerate(classes)}
-            return read_together([view])[0], torch.tensor([float(known.get(self.given[number].casefold(), len(known)))])
-        stored = StoredView(self.given.get(number) or row[self.modality], self.modality, encodings.get(self.modality))
-        values, label = read_together([view, stored])
-        if label.shape[1:] != values.shape[1:] and not self.labels.resize:
+            index = known.get(self.given[number].casefold(), len(known))
+            return _read_views(self.scenes, row, modalities), torch.tensor([float(index)])
+        if not (present := [name for name in modalities if row.get(name) is not None]):
+            return {}, None
+        image = self.given.get(number) or row[self.modality]
+        stored = StoredView(image, self.modality, self.scenes.encodings.get(self.modality))
+        *views, label = read_together([*(self.scenes.stored_view(row, name) for name in present), stored], rig)
+        if label.shape[1:] not in [view.shape[1:] for view in views] and not self.labels.resize:
             raise InputError(
-                f"{describe(stored.image)}: is {label.shape[2]} x {label.shape[1]} and its {modality} is "
-                f"{values.shape[2]} x {values.shape[1]}. Mend it, or pass --resize-labels if both show the same."
+                f"{describe(image)}: is {label.shape[2]} x {label.shape[1]} and its {present[0]} is "
+                f"{views[0].shape[2]} x {views[0].shape[1]}. Mend it, or pass --resize-labels if both show the same."
             )
-        return values, self._check_ids(label, describe(stored.image)) if self.modality == "seg" else label
+        label = self._check_ids(label, describe(image)) if self.modality == "seg" else label
+        return dict(zip(present, views, strict=True)), label
 
     def _check_ids(self, ids: Tensor, name: str) -> Tensor:
-        ids = ids.masked_fill(torch.isin(ids, torch.tensor(self.labels.ignore, dtype=ids.dtype)), torch.nan)
+        ids = ids.masked_fill(torch.isin(ids, torch.tensor(self.labels.ignored, dtype=ids.dtype)), torch.nan)
         limit = self.labels.classes or MAX_CLASSES
         if len(wrong := ids[(ids < 0) | (ids >= limit) | (ids.frac() > 0)]):
             raise InputError(
@@ -73,3 +85,17 @@ class LabelledScenes:
                 "Save class numbers, not colours or instances, or leave the id out with --ignore."
             )
         return ids
+
+
+@dataclass
+class UnlabelledScenes:
+    scenes: Scenes
+    numbers: Sequence[int | Row]  # as `Scenes.fetch` takes them
+
+    def read(self, number: int | Row, modalities: Sequence[str], classes: list[str]) -> tuple[Views, None]:
+        return _read_views(self.scenes, self.scenes.fetch(number), modalities), None
+
+
+def _read_views(scenes: Scenes, row: Row, modalities: Sequence[str]) -> Views:
+    stored = {name: scenes.stored_view(row, name) for name in modalities if row.get(name) is not None}
+    return dict(zip(stored, read_together(list(stored.values()), scenes.rig), strict=True)) if stored else {}

@@ -3,12 +3,15 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
+
+import numpy as np
 
 from ..model.errors import InputError
 from ..model.files import describe
 from ..model.modalities import PHOTO
+from .class_names import read_names
 from .class_tables import read_classes
 from .labelled import LabelledScenes, Labels
 from .scenes import Scenes
@@ -17,17 +20,21 @@ from .sources.frames import frames_in, from_frames, paths_of_split
 from .sources.listing import refuse_special_file
 from .sources.names import Vocabulary
 from .sources.paths import frame_words
+from .sources.recordings.finding import is_recording
 from .sources.splits import choose_split
 
 logger = logging.getLogger(__name__)
 
 
 def load_labelled(
-    source: Source, purpose: str, modality: str, label_modality: str | None, labels: Labels
+    source: Source, purpose: str, inputs: str | Sequence[str], label_modality: str | None, labels: Labels
 ) -> LabelledScenes:
-    """Every frame must have a label, unless the source skips unpaired frames."""
+    """The scenes with any of these `inputs`. Each must have a label, unless the source skips unpaired frames."""
+    inputs = [inputs] if isinstance(inputs, str) else inputs
+    if label_modality and labels.is_table:  # that holds names, or a classifier's labels
+        labels = dataclasses.replace(labels, location=None)
     if label_modality and labels.location is None:
-        wanted = [modality, label_modality, *source.modalities] if source.modalities else ()
+        wanted = [*inputs, label_modality, *source.modalities] if source.modalities else ()
         scenes = find_scenes(dataclasses.replace(source, modalities=wanted), purpose)
         if scenes.unpaired and label_modality in scenes.modalities and not source.skip_unpaired:
             raise _no_label(scenes.unpaired[0].path, len(scenes.unpaired), scenes.name)
@@ -36,14 +43,15 @@ def load_labelled(
         require_usable(scenes, source)
     else:
         whole = dataclasses.replace(source, hold_out=False)
-        scenes = _find_frames(whole, purpose, modality, folders_are_classes=labels.location is None)
-    if scenes.count is None or modality not in scenes.modalities:
-        raise InputError(f"{scenes.name} has no {modality} frames, or is a stream. Check --data and --modality.")
+        scenes = _find_frames(whole, purpose, inputs, folders_are_classes=labels.location is None)
+    if absent := [name for name in inputs if scenes.count is None or name not in scenes.modalities]:
+        raise InputError(f"{scenes.name} has no {absent[0]} frames, or is a stream. Check --data and --modality.")
     has = dict(zip(scenes.modalities, scenes.presence().T, strict=True))
-    numbers = [number for number in range(scenes.count) if has[modality][number]]
+    has_input = np.any([has[name] for name in inputs], axis=0)
+    numbers = np.flatnonzero(has_input).tolist()
 
     def name_of(number: int) -> str:
-        cell = scenes.fetch(number)[modality]
+        cell = next(cell for cell in map(scenes.fetch(number).get, inputs) if cell is not None)
         return describe(cell) if isinstance(cell, str | dict) else f"row {number}"
 
     given: dict[int, str] = {}
@@ -56,12 +64,15 @@ def load_labelled(
             numbers = sorted(set(numbers) - splits.keys() | set(chosen))
         elif (kept := hold_back(scenes, source, purpose)) is not None:
             given = {new: given[old] for new, old in enumerate(kept) if old in given}
-            numbers = [new for new, old in enumerate(kept) if has[modality][old]]
+            numbers = [new for new, old in enumerate(kept) if has_input[old]]
         labelled = [number for number in numbers if number in given]
     if lacking := sorted(set(numbers) - set(labelled)):
         if not (source.skip_unpaired and labelled):
             raise _no_label(name_of(lacking[0]), len(lacking), str(labels.location or scenes.name))
         logger.warning("Left out %d frame(s) with no label, such as %s", len(lacking), name_of(lacking[0]))
+    if labels.names and label_modality is None:
+        names = {str(number): name for number, name in read_names(labels.names, labels.ignored).items()}
+        given = {number: names.get(name, name) for number, name in given.items()}
     return LabelledScenes(scenes, label_modality, labels, labelled, given)
 
 
@@ -70,13 +81,16 @@ def _no_label(name: str, count: int, where: str) -> InputError:
     return InputError(f"{name} has no label in {where}{others}. Add the labels, or pass --skip-unpaired.")
 
 
-def _find_frames(source: Source, purpose: str, modality: str, folders_are_classes: bool) -> Scenes:
+def _find_frames(source: Source, purpose: str, inputs: Sequence[str], folders_are_classes: bool) -> Scenes:
     """In a folder, frames count whether they have a partner or not."""
     root = Path(source.location).expanduser() if isinstance(source.location, str | Path) else None
-    scenes = root and root.is_dir() and not source.layout and from_frames(root, purpose, modality, folders_are_classes)
+    if root and is_recording(root):  # which may be of a single camera
+        return find_scenes(dataclasses.replace(source, modalities=source.modalities or inputs), purpose)
+    scenes = root and root.is_dir() and not source.layout and from_frames(root, purpose, inputs[0], folders_are_classes)
     if not scenes:
         return find_scenes(source, purpose)
     scenes.encodings = encodings_of(source)
+    scenes.mount(source.rig)
     return scenes
 
 

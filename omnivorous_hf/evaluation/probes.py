@@ -25,8 +25,6 @@ Row = dict[str, Any]
 
 def split_examples(source: Source, task: Task, labels: Labels, limit: int) -> tuple[LabelledScenes, LabelledScenes]:
     """Frames to fit on and frames to score on, with no frame in both."""
-    if task.label_modality and labels.is_table:  # that is for the classifier
-        labels = dataclasses.replace(labels, location=None)
     test = load_labelled(source, "test", PHOTO, task.label_modality, labels)
     try:
         train = load_labelled(source, "train", PHOTO, task.label_modality, labels)

@@ -23,7 +23,9 @@ def render_report(metrics: Metrics, examples: list[Example]) -> str:
         for example in examples
     ]
     template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    return jinja2.Template(template, autoescape=True, trim_blocks=True).render(metrics, examples=scenes)
+    return jinja2.Template(template, autoescape=True, trim_blocks=True).render(
+        metrics, metrics=metrics, examples=scenes
+    )
 
 
 def _data_url(picture: Tensor) -> str:

@@ -1,4 +1,4 @@
-"""Evaluating a checkpoint on a source."""
+"""Evaluating a checkpoint or a head on a source."""
 
 import json
 import logging
@@ -9,6 +9,7 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
+import torch
 from tqdm.auto import tqdm
 
 from ..data.fingerprints import load_trained, unseen_examples, unseen_scenes
@@ -18,15 +19,17 @@ from ..data.scenes import Scenes
 from ..data.skips import SkippedScenes
 from ..data.sources import Location, Source, as_sources, find_scenes, require_usable
 from ..heads.extraction import FeatureExtractor
+from ..heads.storage import is_head
 from ..heads.tasks import TASKS, get_task
 from ..model.errors import InputError
 from ..model.modalities import PHOTO
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, Teacher, load_model
-from ..model.provenance import RECORD
+from ..model.provenance import RECORD, load_sensors
 from ..utils.devices import Device, get_device
 from ..utils.outputs import OutputFolder
 from .correspondence import correspondence_rows
-from .features import SIZE, both_to_low_precision, extract_features, teacher_galleries
+from .features import SIZE, Example, both_to_low_precision, extract_features, teacher_galleries
+from .heads import head_metrics
 from .metrics import Metrics, compute_metrics, fidelity, keep_better
 from .plain import PLAIN, plain_picture
 from .probes import Row, probe_rows, split_examples
@@ -50,14 +53,50 @@ def evaluate(
     shifted: bool = False,
     max_scenes: int = 3072,
     head: str = "linear",
+    modality: str | Sequence[str] | None = None,
     labels: Labels = Labels(),  # noqa: B008
     precision: str = "auto",
     device: Device = None,
     overwrite: bool = False,
 ) -> Metrics:
-    """Measure `model` beside its teacher on the held-out scenes of `data`; write the report if `output` is given."""
+    """Measure an encoder beside its teacher, or a head on `modality`, on the held-out scenes of `data`.
+
+    Writes the report if `output` is given.
+    """
     folder = OutputFolder(Path(output).expanduser(), "a report", (JSON, PAGE), overwrite) if output else None
     [source], device = as_sources(data), get_device(device)
+    load_sensors(model)
+    shown: list[Example] = []
+    if is_head(model):
+        if teacher or shifted or tuple(tasks) != ("retrieval",):
+            raise InputError(f"{model} is a head, and is scored on its own task. Leave out the options of an encoder.")
+        metrics = head_metrics(model, source, split, modality, labels, max_scenes, precision, device)
+    elif modality:
+        raise InputError(f"{model} is an encoder, and --modality is for a head. Choose its views with --modalities.")
+    else:
+        metrics, shown = _encoder_metrics(
+            model, source, split, tasks, teacher, shifted, max_scenes, head, labels, precision, device
+        )
+    if folder:
+        with folder.writing() as staging:
+            (staging / JSON).write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+            (staging / PAGE).write_text(render_report(metrics, shown), encoding="utf-8", errors="replace")
+    return metrics
+
+
+def _encoder_metrics(
+    model: str | PathLike,
+    source: Source,
+    split: str,
+    tasks: Sequence[str],
+    teacher: str | None,
+    shifted: bool,
+    max_scenes: int,
+    head: str,
+    labels: Labels,
+    precision: str,
+    device: torch.device,
+) -> tuple[Metrics, list[Example]]:
     scenes = find_scenes(source, split)
     chosen = _choose_tasks(tasks, scenes, labels)
     if chosen & {"retrieval", "correspondence"}:
@@ -93,28 +132,30 @@ def evaluate(
     }
     exact = _exact_fidelity(student, frozen, scenes, max_scenes) if "retrieval" in chosen else {}
     both_to_low_precision(student, frozen, precision)
-    shown = []
+    shown: list[Example] = []
     if "retrieval" in chosen:
-        skips, total = SkippedScenes(scenes.count), scenes.count and min(scenes.count, max_scenes)
-        drawn = partial(usable_pictures, scenes, max_scenes, SIZE, device, shifted=shifted)
-        pictures = tqdm(drawn(skips, painted=metrics["painted"]), "Evaluating", total, unit="scene")
-        features = extract_features(student, frozen, pictures)
-        metrics["teacher_plain"] = []
-        if not metrics["painted"] and PLAIN.keys() & scenes.modalities:
-            plain = drawn(SkippedScenes(scenes.count, quiet=True), draw=plain_picture)
-            galleries = teacher_galleries(student, frozen, tqdm(plain, "Plain maps", total, unit="scene"), PLAIN)
-            metrics["teacher_plain"] = keep_better(features.galleries["teacher"], galleries)
-        metrics |= {"scenes": features.scenes, "skipped": list(skips.problems.values())}
-        metrics |= compute_metrics(features) | exact
-        metrics[f"{metrics['protocol']}_r1"] = metrics["student"]["patch_mean"]["r1"]
-        shown = features.examples
+        found, shown = _retrieval(student, frozen, scenes, max_scenes, shifted, metrics["painted"])
+        metrics |= found | exact | {f"{metrics['protocol']}_r1": found["student"]["patch_mean"]["r1"]}
     if "correspondence" in chosen:
         metrics["tasks"] += correspondence_rows(student, frozen, scenes, max_scenes)
-    if folder:
-        with folder.writing() as staging:
-            (staging / JSON).write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
-            (staging / PAGE).write_text(render_report(metrics, shown), encoding="utf-8", errors="replace")
-    return metrics
+    return metrics, shown
+
+
+def _retrieval(
+    student: OmnivorousDinov2Model, teacher: Teacher, scenes: Scenes, limit: int, shifted: bool, painted: bool
+) -> tuple[Metrics, list[Example]]:
+    skips, total = SkippedScenes(scenes.count), scenes.count and min(scenes.count, limit)
+    drawn = partial(usable_pictures, scenes, limit, SIZE, student.device, shifted=shifted)
+    features = extract_features(
+        student, teacher, tqdm(drawn(skips, painted=painted), "Evaluating", total, unit="scene")
+    )
+    better = []
+    if not painted and PLAIN.keys() & scenes.modalities:
+        plain = drawn(SkippedScenes(scenes.count, quiet=True), draw=plain_picture)
+        galleries = teacher_galleries(student, teacher, tqdm(plain, "Plain maps", total, unit="scene"), PLAIN)
+        better = keep_better(features.galleries["teacher"], galleries)
+    about = {"teacher_plain": better, "scenes": features.scenes, "skipped": list(skips.problems.values())}
+    return about | compute_metrics(features), features.examples
 
 
 def _without_trained(

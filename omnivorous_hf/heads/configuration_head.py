@@ -6,7 +6,11 @@ from transformers import AutoConfig, PreTrainedConfig
 
 
 class OmnivorousHeadConfig(PreTrainedConfig):
-    """`task` is depth, segmentation, normals or classification; `head` is linear, dpt or knn."""
+    """`task` is depth, segmentation, normals or classification; `head` is linear, dpt or knn.
+
+    In `modality_ids`, 0 is the modality that the head was fitted on, and each higher id has an adapter. The first
+    `fused` ids are sensors that it takes together.
+    """
 
     model_type = "omnivorous_head"
     sub_configs = {"backbone_config": AutoConfig}  # noqa: RUF012
@@ -20,6 +24,8 @@ class OmnivorousHeadConfig(PreTrainedConfig):
         depth_range: tuple[float, float] = (0.1, 10.0),
         examples: int = 0,
         neighbours: int = 20,
+        modality_ids: dict[str, int] | None = None,
+        fused: int = 1,
         **kwargs: Any,
     ) -> None:
         if not isinstance(backbone_config, PreTrainedConfig):
@@ -28,4 +34,5 @@ class OmnivorousHeadConfig(PreTrainedConfig):
         self.task, self.head = task, head
         self.depth_range = list(depth_range)
         self.examples, self.neighbours = examples, neighbours  # of a k-NN head
+        self.modality_ids, self.fused = modality_ids or {}, fused
         super().__init__(**kwargs)

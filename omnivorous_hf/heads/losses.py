@@ -31,5 +31,14 @@ def normals_loss(normals: Tensor, label: Tensor) -> Tensor:
     return _mean(cosine.clamp(-0.9999, 0.9999).acos(), label.isfinite().all(1))
 
 
+def class_imitation(logits: Tensor, answers: Tensor) -> Tensor:
+    """Distillation: cross-entropy to the probabilities that other logits give."""
+    return F.cross_entropy(logits, answers.softmax(1))
+
+
+def normals_imitation(normals: Tensor, answers: Tensor) -> Tensor:
+    return normals_loss(normals, F.normalize(answers, dim=1))
+
+
 def _mean(values: Tensor, known: Tensor) -> Tensor:
     return torch.where(known, values, 0).sum() / known.sum().clamp(min=1)

@@ -26,10 +26,15 @@ def class_counts(ids: Tensor, label: Tensor, classes: int) -> np.ndarray:
     return np.stack([part.bincount(minlength=classes + 1).numpy() for part in (truth[guess == truth], guess, truth)])
 
 
+def class_ious(counts: np.ndarray) -> dict[int, float]:
+    """In percent, from one confusion matrix, for the classes that the labels hold."""
+    [present] = counts[2].nonzero()
+    right, guessed, labelled = counts[:, present]
+    return dict(zip(present.tolist(), (100 * right / (guessed + labelled - right)).tolist(), strict=True))
+
+
 def segmentation_metrics(counts: np.ndarray) -> dict[str, float]:
-    """From one confusion matrix, over the classes that the labels hold."""
-    right, guessed, labelled = counts[:, counts[2] > 0]
-    return {"miou": 100 * np.mean(right / (guessed + labelled - right))} | classification_metrics(counts)
+    return {"miou": np.mean([*class_ious(counts).values()] or np.nan)} | classification_metrics(counts)
 
 
 def classification_metrics(counts: np.ndarray) -> dict[str, float]:

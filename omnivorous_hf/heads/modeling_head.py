@@ -1,7 +1,7 @@
 """Heads for depth, segmentation, normals and k-NN. A linear classifier is transformers' own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -16,12 +16,16 @@ from transformers.models.dpt.modeling_dpt import DPTNeck
 
 from .configuration_head import OmnivorousHeadConfig
 
-DEPTH_BINS = 256
+DEPTH_BINS, LEVELS = 256, 4
+# Of a view's contrast, which is about 0.9 in a photo by day: below DIM it counts for less, and at BLACK for nothing.
+BLACK, DIM, MAX_GAIN = 0.012, 0.2, 10
 WINDOW, STRIDE = 37, 24  # in patches: the nearest to the paper's 512 and 341 pixels
 VOTE_TEMPERATURE = 0.07
 IGNORED_LABEL = 255
 _HUB_ARGUMENTS = {"revision", "cache_dir", "token", "local_files_only", "subfolder"}
 _PUSH_ARGUMENTS = {"repo_id", "private", "token", "commit_message", "create_pr"}
+
+Ids = Tensor | list[list[int]] | None  # (scenes, views), from the processor
 
 
 def feature_grids(backbone: Any, pixels: Tensor, levels: int, windowed: bool = False) -> Tensor:
@@ -69,56 +73,138 @@ class _Linear(nn.Linear):
         return super().forward(grids[:, -1]).permute(0, 3, 1, 2)
 
 
-class DenseHead(nn.Module):
+class Adapter(nn.Module):
+    """Corrects the features of a view, or of the first of several, from their upper levels and a patch's surround."""
+
+    def __init__(self, width: int, views: int, reads: int, levels: int, outputs: int) -> None:
+        super().__init__()
+        self.reads, self.levels, hidden = reads, levels, width // 3
+        self.project = nn.Linear(views * reads * width, hidden)
+        self.position, self.context = nn.Linear(2, hidden), nn.Linear(hidden, hidden)
+        self.depthwise = nn.ModuleList(nn.Conv2d(hidden, hidden, 3, padding=1, groups=hidden) for _ in range(2))
+        self.pointwise = nn.ModuleList(nn.Linear(hidden, hidden) for _ in range(2))
+        self.output = nn.Linear(hidden, levels * width)
+        for weight in self.output.parameters():  # it starts as no correction
+            nn.init.zeros_(weight)
+        self.register_buffer("offsets", torch.zeros(outputs))  # added to the head's outputs
+
+    def forward(self, views: Sequence[Tensor]) -> Tensor:
+        """From and to (pictures, levels, rows, columns, width)."""
+        levels = [F.layer_norm(level, level.shape[-1:]) for view in views for level in view[:, -self.reads :].unbind(1)]
+        hidden = self.project(torch.cat(levels, -1))
+        axes = [(2 * torch.arange(side, device=hidden.device) + 1) / side - 1 for side in hidden.shape[1:3]]
+        hidden = hidden + self.position(torch.stack(torch.meshgrid(*axes, indexing="ij"), -1).to(hidden.dtype))
+        for depthwise, pointwise in zip(self.depthwise, self.pointwise, strict=True):
+            near = depthwise(hidden.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+            hidden = hidden + pointwise(F.gelu(near + self.context(hidden.mean((1, 2), keepdim=True))))
+        return views[0][:, -self.levels :] + torch.stack(self.output(hidden).chunk(self.levels, -1), 1)
+
+
+def contrast(pixels: Tensor) -> Tensor:
+    """Of each picture, between its blocks of 7 x 7 pixels, so that a sensor's noise adds little."""
+    grey = F.avg_pool2d(pixels.mean(1, keepdim=True), 7).flatten(1)
+    return (grey - grey.mean(1, keepdim=True)).square().mean(1).sqrt().clamp(min=BLACK)
+
+
+def _exposed(pixels: Tensor) -> Tensor:
+    """A dim picture is brightened, and any other is left as it is."""
+    gain = (DIM / contrast(pixels)).clamp(1, MAX_GAIN)[:, None, None, None]
+    return gain * pixels - (gain - 1 / gain) * pixels.mean((2, 3), keepdim=True)
+
+
+def _blend(views: Sequence[Tensor], alone: Callable[[int], Tensor], joint: Tensor | None = None) -> Tensor:
+    """The `joint` outputs as far as every view shows something; beyond that, those of the first view that does."""
+    outputs = alone(len(views) - 1)
+    if len(views) == 1:
+        return outputs
+    trust = torch.stack([(contrast(view) / BLACK).log() / math.log(DIM / BLACK) for view in views]).clamp(max=1)
+    trust = trust.view(*trust.shape, *[1] * (outputs.ndim - 1)).to(outputs.dtype)
+    least = 0 if joint is None else trust.amin(0)
+    for place in reversed(range(len(views) - 1)):
+        outputs = outputs + (alone(place) - outputs) * (trust[place] - least) / (1 + 1e-6 - least)
+    return outputs if joint is None else outputs + (joint - outputs) * least
+
+
+class Head(nn.Module):
+    """Layers that were fitted on one modality, and the adapters through which the others reach them."""
+
+    def __init__(self, config: OmnivorousHeadConfig, layers: Any, levels: int, reads: int) -> None:
+        """The layers take `levels` levels of features, and an adapter `reads`."""
+        super().__init__()
+        self.config, self.layers, self.levels = config, layers, levels
+        outputs = 1 if config.task in ("depth", "normals") else config.num_labels
+
+        def adapter(views: int) -> Adapter:
+            return Adapter(config.backbone_config.hidden_size, views, reads, levels, outputs)
+
+        self.adapters = nn.ModuleList(adapter(1) for _ in range(max(config.modality_ids.values(), default=0)))
+        self.joint = adapter(config.fused) if config.fused > 1 and config.head != "knn" else None
+
+    def reads(self, pixels: Tensor, adapted: bool) -> tuple[int, bool]:
+        """How many levels of features, and whether from sliding windows."""
+        return 0, False
+
+    def features(self, backbone: Any, pixels: Tensor, adapted: bool = False) -> Tensor:
+        """(pictures, levels, rows, columns, width). CLS and the patch mean are two levels of one patch."""
+        pixels = _exposed(pixels) if self.config.fused > 1 else pixels
+        levels, windowed = self.reads(pixels, adapted)
+        if levels:
+            return feature_grids(backbone, pixels, levels, windowed)
+        tokens = backbone(pixels).last_hidden_state
+        first_patch = 1 + getattr(backbone.config, "num_register_tokens", 0)
+        return torch.stack([tokens[:, 0], tokens[:, first_patch:].mean(1)], dim=1)[:, :, None, None]
+
+    def through(self, adapter: Any, features: Sequence[Tensor]) -> Tensor:
+        if adapter is None:
+            return self(features[0])
+        outputs = self(adapter(features))
+        return outputs + adapter.offsets.view(-1, *[1] * (outputs.ndim - 2))
+
+    def run(self, backbone: Any, views: Sequence[Tensor], ids: Sequence[int]) -> Tensor:
+        """The outputs for pixels of the same scenes, from the sensors with these ids."""
+        order = sorted(range(len(ids)), key=ids.__getitem__)
+        views, ids = [views[place] for place in order], sorted(ids)
+        features = [self.features(backbone, view, number > 0) for view, number in zip(views, ids, strict=True)]
+        joint, fused, adapters = None, range(self.config.fused), [None, *self.adapters]
+        if self.joint is not None and set(fused) <= set(ids):
+            joint = self.through(self.joint, [features[ids.index(number)] for number in fused])
+        return _blend(views, lambda place: self.through(adapters[ids[place]], [features[place]]), joint)
+
+
+class DenseHead(Head):
     """Feature grids to coarse maps (pictures, channels, height, width): depth, class scores or normals."""
 
     def __init__(self, config: OmnivorousHeadConfig) -> None:
-        super().__init__()
-        self.task, self.depth_range, self.patch_size = (
-            config.task,
-            config.depth_range,
-            config.backbone_config.patch_size,
-        )
-        self.levels = 4 if config.head == "dpt" else 1
         outputs = {"depth": DEPTH_BINS, "normals": 3, "segmentation": config.num_labels}[config.task]
-        self.layers = (_Dpt if config.head == "dpt" else _Linear)(config.backbone_config.hidden_size, outputs)
+        kind, levels = (_Dpt, LEVELS) if config.head == "dpt" else (_Linear, 1)
+        super().__init__(config, kind(config.backbone_config.hidden_size, outputs), levels, LEVELS - 1)
 
-    def reads(self, pixels: Tensor) -> tuple[int, bool]:
-        """How many levels of features, and whether from sliding windows."""
-        return self.levels, self.task == "segmentation" and max(pixels.shape[2:]) > WINDOW * self.patch_size
-
-    def features(self, backbone: Any, pixels: Tensor) -> Tensor:
-        return feature_grids(backbone, pixels, *self.reads(pixels))
+    def reads(self, pixels: Tensor, adapted: bool) -> tuple[int, bool]:
+        config = self.config
+        windowed = config.task == "segmentation" and max(pixels.shape[2:]) > WINDOW * config.backbone_config.patch_size
+        return LEVELS if adapted or config.fused > 1 else self.levels, windowed
 
     def forward(self, grids: Tensor) -> Tensor:
         maps = self.layers(grids)
-        if self.task != "depth":
+        if self.config.task != "depth":
             return maps
-        low, high = map(math.log, self.depth_range)
+        low, high = map(math.log, self.config.depth_range)
         centres = torch.linspace(low, high, DEPTH_BINS, device=maps.device).exp()
         return torch.einsum("bchw,c->bhw", maps.softmax(1), centres)[:, None]
 
 
-class PooledHead(nn.Module):
+class PooledHead(Head):
     """CLS joined to the patch mean, to class scores: by a linear layer, or by the votes of the nearest examples."""
 
     def __init__(self, config: OmnivorousHeadConfig) -> None:
-        super().__init__()
-        width, self.config = config.backbone_config.hidden_size, config
-        self.layers = nn.Linear(2 * width, config.num_labels) if config.head == "linear" else None
+        width = config.backbone_config.hidden_size
+        super().__init__(config, nn.Linear(2 * width, config.num_labels) if config.head == "linear" else None, 2, 2)
         if config.head == "knn":
             self.register_buffer("examples", torch.zeros(config.examples, width))
             self.register_buffer("classes", torch.zeros(config.examples, dtype=torch.long))
 
-    def reads(self, pixels: Tensor) -> tuple[int, bool]:
-        return 0, False
-
-    def features(self, backbone: Any, pixels: Tensor) -> Tensor:
-        tokens = backbone(pixels).last_hidden_state
-        first_patch = 1 + getattr(backbone.config, "num_register_tokens", 0)
-        return torch.cat([tokens[:, 0], tokens[:, first_patch:].mean(1)], dim=1)
-
     def forward(self, features: Tensor) -> Tensor:
+        features = features.flatten(1)
         if self.layers:
             return self.layers(features)
         examples, classes = self.get_buffer("examples"), self.get_buffer("classes")
@@ -129,7 +215,7 @@ class PooledHead(nn.Module):
         return votes.clamp(min=1e-12).log()
 
 
-def make_head(config: OmnivorousHeadConfig) -> DenseHead | PooledHead:
+def make_head(config: OmnivorousHeadConfig) -> Head:
     return PooledHead(config) if config.task == "classification" else DenseHead(config)
 
 
@@ -171,8 +257,12 @@ class _WithHead(PreTrainedModel):
         """With the processor, and private unless `private=False`. `omnivorous push` also uploads the card."""
         return super().push_to_hub(repo_id, private=private is not False, **kwargs)
 
-    def _outputs(self, pixel_values: Tensor) -> Tensor:
-        return self.head(self.head.features(self.backbone, pixel_values))
+    def _outputs(self, pixel_values: Tensor, modality_ids: Ids) -> Tensor:
+        views = _views(pixel_values)
+        rows = modality_ids.tolist() if isinstance(modality_ids, Tensor) else modality_ids or [range(len(views))]
+        if any(row != rows[0] for row in rows):  # a batch that mixes modalities
+            return torch.cat([self._outputs(scene[None], [row]) for scene, row in zip(pixel_values, rows, strict=True)])
+        return self.head.run(self.backbone, views, list(rows[0]))
 
 
 class OmnivorousForDepthEstimation(_WithHead):
@@ -180,8 +270,8 @@ class OmnivorousForDepthEstimation(_WithHead):
 
     _auto_class = "AutoModelForDepthEstimation"
 
-    def forward(self, pixel_values: Tensor) -> DepthEstimatorOutput:
-        return DepthEstimatorOutput(predicted_depth=self._outputs(pixel_values)[:, 0])
+    def forward(self, pixel_values: Tensor, modality_ids: Ids = None) -> DepthEstimatorOutput:
+        return DepthEstimatorOutput(predicted_depth=self._outputs(pixel_values, modality_ids)[:, 0])
 
 
 class OmnivorousForSemanticSegmentation(_WithHead):
@@ -189,8 +279,10 @@ class OmnivorousForSemanticSegmentation(_WithHead):
 
     _auto_class = "AutoModelForSemanticSegmentation"
 
-    def forward(self, pixel_values: Tensor, labels: Tensor | None = None) -> SemanticSegmenterOutput:
-        logits = self._outputs(pixel_values)
+    def forward(
+        self, pixel_values: Tensor, labels: Tensor | None = None, modality_ids: Ids = None
+    ) -> SemanticSegmenterOutput:
+        logits = self._outputs(pixel_values, modality_ids)
         if labels is None:
             return SemanticSegmenterOutput(logits=logits)
         enlarged = F.interpolate(logits, labels.shape[-2:], mode="bilinear")
@@ -202,18 +294,25 @@ class OmnivorousForNormalEstimation(_WithHead):
 
     _auto_class = "AutoModel"
 
-    def forward(self, pixel_values: Tensor) -> dict[str, Tensor]:
-        return {"normals": F.normalize(self._outputs(pixel_values), dim=1)}
+    def forward(self, pixel_values: Tensor, modality_ids: Ids = None) -> dict[str, Tensor]:
+        return {"normals": F.normalize(self._outputs(pixel_values, modality_ids), dim=1)}
 
 
 class OmnivorousForImageClassification(_WithHead):
     _auto_class = "AutoModelForImageClassification"
 
-    def forward(self, pixel_values: Tensor) -> ImageClassifierOutput:
-        return ImageClassifierOutput(logits=self._outputs(pixel_values))
+    def forward(self, pixel_values: Tensor, modality_ids: Ids = None) -> ImageClassifierOutput:
+        return ImageClassifierOutput(logits=self._outputs(pixel_values, modality_ids))
 
 
 def head_outputs(model: Any, pixels: Tensor, modalities: Sequence[str]) -> Tensor:
-    """The coarse outputs of any stored head, for pixels of one modality."""
-    [outputs] = model(pixels).values()
+    """The coarse outputs of any stored head. With several modalities, pixels are (scenes, views, 3, height, width)."""
+    if not isinstance(model, _WithHead):
+        views = _views(pixels)
+        return _blend(views, lambda place: model(views[place]).logits)
+    [outputs] = model(pixels, modality_ids=[[model.config.modality_ids.get(name, 0) for name in modalities]]).values()
     return outputs
+
+
+def _views(pixels: Tensor) -> Sequence[Tensor]:
+    return pixels.unbind(1) if pixels.ndim == 5 else [pixels]

@@ -17,6 +17,7 @@ class Task:
     heads: tuple[str, ...]
     model_class: type
     loss: Callable[[Tensor, Tensor], Tensor]
+    imitation: Callable[[Tensor, Tensor], Tensor]  # the loss against another view's outputs
     counts: Callable[[Tensor, Tensor, int], np.ndarray]
     summarize: Callable[[np.ndarray], dict[str, float]]
     pipeline: str | None
@@ -32,6 +33,7 @@ TASKS = {
             _DENSE,
             modeling_head.OmnivorousForDepthEstimation,
             losses.depth_loss,
+            losses.depth_loss,
             metrics.depth_counts,
             metrics.depth_metrics,
             "depth-estimation",
@@ -42,6 +44,7 @@ TASKS = {
             _DENSE,
             modeling_head.OmnivorousForSemanticSegmentation,
             losses.class_loss,
+            losses.class_imitation,
             metrics.class_counts,
             metrics.segmentation_metrics,
             "image-segmentation",
@@ -52,6 +55,7 @@ TASKS = {
             _DENSE,
             modeling_head.OmnivorousForNormalEstimation,
             losses.normals_loss,
+            losses.normals_imitation,
             metrics.normals_counts,
             metrics.normals_metrics,
             None,
@@ -62,6 +66,7 @@ TASKS = {
             ("linear", "knn"),
             modeling_head.OmnivorousForImageClassification,
             losses.class_loss,
+            losses.class_imitation,
             metrics.class_counts,
             metrics.classification_metrics,
             "image-classification",

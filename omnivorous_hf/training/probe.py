@@ -1,24 +1,33 @@
 """Training a head on a user's labels, from their settings to a saved model."""
 
+import copy
 import logging
 import time
+from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ..checkpoints.saving import checkpoint_folder, save_head
-from ..data.fingerprints import load_trained, unseen_examples
-from ..data.labelled import LabelledScenes, Labels
+from ..data.class_names import read_names
+from ..data.fingerprints import load_trained, save_trained, scene_digests, unseen_examples, unseen_scenes
+from ..data.labelled import LabelledScenes, Labels, UnlabelledScenes
 from ..data.labelling import load_labelled
-from ..data.sources import Location, Source, as_sources
+from ..data.sources import Location, Source, as_sources, load_scenes
+from ..data.sources.generated.solids import NAME as GENERATED
+from ..data.views import split_modalities
 from ..heads import fitting
+from ..heads.adapting import MAX_SCENES, fit_adapters
 from ..heads.extraction import FeatureExtractor
-from ..heads.scoring import count_results
+from ..heads.predicting import Predictor
+from ..heads.scoring import count_predictions
 from ..heads.storage import assemble
 from ..heads.tasks import Task, get_task
 from ..model.errors import InputError
-from ..model.modalities import PHOTO, get_modality
+from ..model.modalities import PHOTO, in_table_order
 from ..model.modeling_omnivorous import load_model
+from ..model.provenance import load_sensors
 from ..utils.devices import Device, get_device
 
 FINETUNE_EPOCHS = 2
@@ -33,8 +42,9 @@ def probe(
     output: str | PathLike,
     *,
     head: str = "linear",
-    modality: str = PHOTO,
+    modality: str | Sequence[str] = PHOTO,
     labels: Labels | str | Path | None = None,
+    pairs: Source | Location = None,
     finetune: bool = False,
     max_scenes: int | None = None,
     precision: str = "auto",
@@ -44,51 +54,99 @@ def probe(
 ) -> dict[str, Any]:
     """Fit a head on `model`'s features, score it on the test split if there is one, save it and return its record.
 
-    `settings` are `size`, `epochs`, `neighbours` and `seed`.
+    With several modalities, as in "rgb,depth", it takes them together. It is also fitted on the other views of `data`,
+    and on those of unlabelled `pairs`. `settings` are `size`, `epochs`, `neighbours` and `seed`.
     """
-    chosen, modality, [source] = get_task(task, head), get_modality(modality).name, as_sources(data)
+    load_sensors(model)
+    chosen, inputs, [source] = get_task(task, head), in_table_order(split_modalities(modality)), as_sources(data)
     if finetune and head == "knn":
         raise InputError("a k-NN head has no loss to train with. Leave out --finetune, or use a linear head.")
     labels, device = labels if isinstance(labels, Labels) else Labels(labels), get_device(device)
     folder, began = checkpoint_folder(Path(output).expanduser(), overwrite, "a head"), time.monotonic()
-    train = load_labelled(source, "train", modality, chosen.label_modality, labels).thinned(max_scenes)
-    test = _held_out(source, chosen, modality, train)
+    if names := task == "segmentation" and (labels.names or (labels.is_table and labels.location)):
+        settings["name_classes"] = partial(read_names, names, labels.ignored, labels.column)
+        settings["name_classes"]()  # a bad table stops the run before the work
+    elif chosen.label_modality and (labels.is_table or labels.names):
+        raise InputError(f"a {task} head has no classes. Give --labels a folder of {chosen.label_modality} files.")
+    train = load_labelled(source, "train", inputs, chosen.label_modality, labels).thinned(max_scenes)
+    test = _held_out(source, chosen, inputs, train)
+    unlabelled = _pairs(pairs, source, inputs[0], test, max_scenes or MAX_SCENES) if pairs is not None else None
+    adapted = _other_views(source, chosen, inputs, train, unlabelled)
     backbone = load_model(model).to(device)
-    test, trained_on = unseen_examples(test, load_trained(backbone)) if test else (None, False)
+    trained = load_trained(backbone)
+    test, trained_on = unseen_examples(test, trained) if test else (None, False)
     if trained_on:
         logger.warning("The backbone was trained on the test scenes, so their metrics lean high.")
     extractor = FeatureExtractor(backbone, precision)
-    fitted = fitting.fit_head(extractor, chosen, head, train, modality, **settings)
+    fitted = fitting.fit_head(extractor, chosen, head, train, inputs[0], adapted=adapted, fused=len(inputs), **settings)
+    epochs, seed = settings.get("epochs"), settings.get("seed", 0)
     if finetune:
-        epochs = settings.get("epochs") or FINETUNE_EPOCHS
-        fitting.finetune(fitted, backbone, train, modality, epochs, settings.get("seed", 0))
+        fitting.finetune(fitted, backbone, train, inputs[0], epochs or FINETUNE_EPOCHS, seed)
         extractor = FeatureExtractor(backbone, precision)
+    fitted_on = [train.thinned(max_scenes or MAX_SCENES), *([unlabelled] if unlabelled else [])]
+    fit_adapters(fitted, extractor, fitted_on, [inputs[0], *adapted], epochs, seed)
+    trained |= {digest for part in (train, *fitted_on[1:]) for digest in _digests(part)}
+    stored = assemble(fitted, backbone, inputs=inputs, adapted=adapted, ignore=labels.ignored, trained_frames=True)
     record: dict[str, Any] = {
         "task": task,
         "head": head,
-        "modalities": [modality],
+        "modalities": inputs,
+        "adapted": adapted,
         "finetuned": finetune,
-        "data": [{"name": train.scenes.title, "scenes": len(train.numbers)}],
+        "data": [{"name": part.scenes.title, "scenes": len(part.numbers)} for part in (train, *fitted_on[1:])],
         "seconds": time.monotonic() - began,
         "test": {},
         "trained_on": trained_on,
     }
     try:
         if test:
-            counts = count_results(fitted, extractor, test.thinned(max_scenes), modality)
+            predictor = Predictor.around(copy.deepcopy(stored), fitted.processor, precision)
+            counts = count_predictions(predictor, test.thinned(max_scenes), inputs)
             record["test"] = {name: float(value) for name, value in chosen.summarize(counts.sum(0)).items()}
     finally:  # a fault among the test frames must not cost the head
         with folder.writing() as staging:
-            save_head(staging, assemble(fitted, backbone), fitted, backbone, record)
+            save_trained(staging, trained)
+            save_head(staging, stored, fitted, backbone, record)
         logger.info("Saved %s", folder.path)
     return record
 
 
-def _held_out(source: Source, task: Task, modality: str, train: LabelledScenes) -> LabelledScenes | None:
+def _pairs(
+    pairs: Source | Location, source: Source, modality: str, test: LabelledScenes | None, limit: int
+) -> UnlabelledScenes:
+    """They are read as the data is, unless they are a `Source`. The head's test scenes are left out."""
+    if not isinstance(pairs, Source):
+        pairs = Source(pairs, encoding=source.encoding, skip_unpaired=source.skip_unpaired, rig=source.rig)
+    scenes = load_scenes(pairs)
+    if modality not in scenes.modalities:
+        raise InputError(f"{scenes.name} has no {modality}, from which its other views would learn. Check --pairs.")
+    scenes, unseen, _ = unseen_scenes(scenes, _digests(test) if test else set(), limit)
+    if not unseen:
+        raise InputError(f"{scenes.name} holds only the scenes that the head is scored on. Give other --pairs.")
+    return UnlabelledScenes(scenes, list(scenes.spread(limit)))
+
+
+def _digests(examples: LabelledScenes | UnlabelledScenes) -> set[int]:
+    scenes = examples.scenes
+    rows = map(scenes.fetch, examples.numbers if scenes.name != GENERATED else ())
+    return {digest for row in rows for digest in scene_digests(scenes, row, scenes.modalities)} - {0}
+
+
+def _other_views(
+    source: Source, task: Task, inputs: list[str], train: LabelledScenes, pairs: UnlabelledScenes | None
+) -> list[str]:
+    """The further inputs, then what else there is but the labels."""
+    own = set(train.scenes.modalities) - {task.label_modality}
+    own &= set(split_modalities(source.modalities)) if source.modalities else own
+    paired = set(pairs.scenes.modalities) - {inputs[0]} if pairs else set()
+    return [*inputs[1:], *in_table_order((own | (paired - {task.label_modality} or paired)) - set(inputs))]
+
+
+def _held_out(source: Source, task: Task, inputs: list[str], train: LabelledScenes) -> LabelledScenes | None:
     if train.scenes.split != "train":
         return None
     try:
-        test = load_labelled(source, "test", modality, task.label_modality, train.labels)
+        test = load_labelled(source, "test", inputs, task.label_modality, train.labels)
     except InputError as error:
         logger.warning("The head will not be scored: %s", error)
         return None

@@ -13,6 +13,7 @@ from ..data.sources import Location, Source, load_scenes
 from ..evaluation.run import JSON, evaluate
 from ..model.errors import InputError
 from ..model.loading import read_config
+from ..model.provenance import load_sensors
 from ..utils.devices import Device, get_device
 from ..utils.outputs import OutputFolder
 from .recipe import Recipe, load_recipe
@@ -40,6 +41,7 @@ def sweep(
     **changes: Any,
 ) -> dict[str, list[Point]]:
     """`values` holds the settings to try for any of anchor, mixup and frozen. Run it again to go on."""
+    load_sensors(model)
     root, device = Path(output).expanduser(), get_device(device)
     if (held_out := load_scenes(data, "validation")).split not in ("validation", "test"):
         raise InputError(f"{held_out.name} has no held-out scenes to score. Put some in a val or test split.")
