@@ -7,7 +7,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from omnivorous_hf import InputError, Source, load_scenes, register
+from omnivorous_hf import InputError, Labels, Source, load_scenes, register
+from omnivorous_hf.data.labelling import load_labelled
 from omnivorous_hf.matching.alignment_check import require_registered
 from omnivorous_hf.matching.matcher import Correspondences, Matcher
 from omnivorous_hf.model.modeling_omnivorous import load_model
@@ -170,6 +171,30 @@ def test_apply_keeps_values_and_masks_move_with_their_camera(sift, tiny_model, t
     (out / "rgb/mine.txt").touch()
     with pytest.raises(InputError, match=r"mine\.txt is in the way"):
         register(tiny_model, Source(data, rig=rig), apply=out, overwrite=True)
+
+
+def test_written_frames_keep_their_splits_and_sequences(tiny_model, tmp_path):
+    for place in ("train/day_1", "train/day_2", "test/day_3"):
+        write_rig(tmp_path / "data" / place, [camera(0)] * 2)
+    (rig := tmp_path / "rig.json").write_text(json.dumps({"homographies": {"thermal": camera(0).tolist()}}))
+    register(tiny_model, Source(tmp_path / "data", rig=rig), apply=tmp_path / "out")
+    assert (tmp_path / "out/train/day-0002/thermal/01.png").exists()
+    assert [len(likeness(tmp_path / "out", purpose)) for purpose in ("train", "test")] == [4, 2]
+
+
+def test_labels_stay_on_the_frames_that_they_were_drawn_for(tmp_path):
+    for number in range(2):
+        ids = scene(number)[0]
+        own = seen(ids, camera(0), flags=cv2.INTER_NEAREST)
+        save(tmp_path / "data", number, rgb=ids, depth=own + np.uint16(1000))
+        save(tmp_path / "on_photos", number, seg=ids)
+        save(tmp_path / "on_depth", number, seg=own)
+    fields = {"homographies": {"depth": camera(0).tolist()}, "sizes": {"rgb": SIZE}}
+    (rig := tmp_path / "rig.json").write_text(json.dumps(fields))
+    for folder in ("on_photos", "on_depth"):
+        examples = load_labelled(Source(tmp_path / "data", rig=rig), "train", "depth", "seg", Labels(tmp_path / folder))
+        views, label = examples.read(1, ["depth"], [])
+        assert (views["depth"] - 1000 == label).float().mean() > 0.93
 
 
 def test_views_of_other_scenes_give_no_rig_and_do_not_stop_training(sift, check, tiny_model, tmp_path):
