@@ -25,6 +25,11 @@ TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "im
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real frames are not at hand")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def cache_outside_the_home(tmp_path_factory):
+    os.environ["OMNIVOROUS_CACHE"] = LOOPBACK["OMNIVOROUS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 def save_view(path, modality, seed, size=32):
     """One view of a generated scene, as a sensor would write it."""
     values = generate_scene(seed, size)[modality]

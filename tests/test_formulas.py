@@ -53,7 +53,7 @@ def aligned(tokens, patches, recipe, present=None, positions=None, queue=None):
     views, (slots, scenes) = list(map(whole, tokens)), tokens.shape[:2]
     places = torch.tensor([[0, position, 1] for position in positions or range(0, 2 * scenes, 2)])
     present = torch.ones(scenes, slots, dtype=torch.bool) if present is None else present
-    batch = PooledFeatures(torch.stack([view.pooled() for view in views], dim=1), present, places)
+    batch = PooledFeatures(torch.stack([view.pooled() for view in views], dim=1), present, places, torch.zeros(scenes))
     earlier, temperature = (queue or NegativeQueue(0)).exchange(batch), torch.tensor(recipe.temperature)
     return alignment_loss(
         batch, earlier, matched_patches(views, patches), temperature, recipe, DistributedContext()
@@ -127,14 +127,24 @@ def test_the_queue_gives_its_latest_unrelated_scenes_as_negatives(seed):
 
 
 @seeds
-def test_the_gap_is_the_mean_product_of_two_scenes_offsets(seed):
-    features = torch.randn(4, 2, 2, 8, generator=torch.manual_seed(seed))
-    targets, present = torch.randn(4, 8), torch.tensor([[1, 1], [1, 0], [1, 1], [1, 1]]).bool()
-    offsets = [features[scene, 1, 1] - targets[scene] for scene in (0, 2, 3)]
-    expected = np.mean([a @ b for a, b in permutations(offsets, 2)])
-    assert gap_loss(PooledFeatures(features, present, None), targets, DistributedContext()).item() == pytest.approx(
-        expected, abs=1e-5
-    )
+def test_the_gap_is_the_mean_product_of_two_offsets_from_one_source(seed):
+    features, targets = torch.randn(6, 2, 2, 8, generator=torch.manual_seed(seed)), torch.randn(6, 8)
+    present, sources = torch.ones(6, 2).bool(), torch.tensor([0, 0, 0, 1, 0, 1])
+    present[1, 1] = False
+    offsets = features[:, 1, 1] - targets
+    expected = np.mean([offsets[a] @ offsets[b] for own in ((0, 2, 4), (3, 5)) for a, b in permutations(own, 2)])
+    loss = gap_loss(PooledFeatures(features, present, None, sources), targets, DistributedContext())
+    assert loss.item() == pytest.approx(expected, abs=1e-5)
+
+
+@seeds
+def test_queued_scenes_follow_the_drift_of_their_own_source_alone(seed):
+    old, new = F.normalize(torch.randn(2, 4, 1, 2, 8, generator=torch.manual_seed(seed)), dim=4)
+    queue, present, places = NegativeQueue(4), torch.ones(4, 1).bool(), torch.zeros(4, 3)
+    queue.exchange(PooledFeatures(old, present, places, torch.tensor([0, 0, 1, 1])))
+    moved = queue.exchange(PooledFeatures(new, present, places, torch.tensor([1, 1, 1, 2]))).features
+    torch.testing.assert_close(moved[:2], old[:2])
+    torch.testing.assert_close(moved[2:], F.normalize(old[2:] - old[2:].mean(0) + new[:3].mean(0), dim=3))
 
 
 def test_smoothing_blends_a_patch_with_its_neighbours_and_spares_cls():

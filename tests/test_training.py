@@ -182,8 +182,9 @@ def test_neighbours_in_a_video_are_no_negatives(tmp_path):
 def test_sources_mix_by_weight_and_show_every_scene(frames):
     stream = Dataset.from_dict(load_scenes(frames, "test").rows[:]).to_iterable_dataset(num_shards=2)
     sources = [load_scenes(Source(frames, weight=2)), load_scenes(stream)]
-    draws = list(islice(sample_scenes(sources, seed=0), 36))
+    draws = list(islice(sample_scenes(sources, seed=0, run=4), 36))
     assert sorted(Counter(draw[:2] for draw in draws).values()) == [2] * 6 + [3] * 8
+    assert [draw.source for draw in draws[:12]] == [0] * 4 + [1] * 4 + [0] * 4
 
 
 def test_colours_change_only_when_a_scene_is_seen_again(frames):

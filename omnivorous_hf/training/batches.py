@@ -59,6 +59,7 @@ class SampleInfo(NamedTuple):
     uniforms: list[float]  # in [0, 1): one per photometric change, then one per slot for mixup
     has_photo: bool = False  # if so, and the recipe paints maps, they hold levels
     place: tuple[int, int, int] = (-1, 0, 0)  # sequence, position and reach, to tell neighbours in a video
+    group: int = 0  # its source, where the recipe tells sources apart
     digests: Sequence[int] = ()  # of the frames that were read
 
 
@@ -183,6 +184,7 @@ class MicroBatchLoader:
         return crops, info._replace(
             has_photo=has_photo,
             place=(sequence, sample.position, source.reach),
+            group=sample.source if recipe.group_by_source else 0,
             digests=scene_digests(source, row, names),
         )
 

@@ -18,6 +18,7 @@ from .schedule import Schedule, micro_batch_size
 from .trainer import Trainer
 
 MAX_PREFETCHED, STREAM_BUFFER = 64, 256
+SOURCE_RUN = 8  # scenes of other sources are too easy as negatives
 
 
 def load_batches(
@@ -34,7 +35,9 @@ def load_batches(
         return min(share, micro_batch_size(trainer.network, size, slots, room))
 
     def specs() -> Iterator[MicroBatchSpec]:
-        samples = islice(sample_scenes(sources, recipe.seed), first_step * batch, None)
+        samples = islice(
+            sample_scenes(sources, recipe.seed, SOURCE_RUN if recipe.group_by_source else 1), first_step * batch, None
+        )
         for step in count(first_step) if schedule.steps is None else range(first_step, schedule.steps):
             size, ours = schedule.plan(step), list(islice(samples, batch))[world.rank * share :][:share]
             scenes = scenes_at(size)
@@ -60,14 +63,14 @@ def load_batches(
                 micro_batches = []
 
 
-def sample_scenes(sources: list[Scenes], seed: int) -> Iterator[SampleIndex]:
-    """Each source gets its weight's share of the draws, and shows all its scenes before it repeats one."""
+def sample_scenes(sources: list[Scenes], seed: int, run: int) -> Iterator[SampleIndex]:
+    """Each source gets its weight's share of the draws, `run` in a row, and shows all its scenes before any repeats."""
     epochs = [_epochs(number, scenes, np.random.default_rng([seed, number])) for number, scenes in enumerate(sources)]
     weights, drawn = np.array([scenes.weight for scenes in sources]), np.zeros(len(sources))
     while True:
         behind = int(np.argmin((drawn + 0.5) / weights))
         drawn[behind] += 1
-        yield next(epochs[behind])
+        yield from islice(epochs[behind], run)
 
 
 def _epochs(source: int, scenes: Scenes, random: np.random.Generator) -> Iterator[SampleIndex]:

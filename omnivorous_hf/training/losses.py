@@ -49,11 +49,11 @@ def cosine_anchor_loss(student: Tensor, teacher: Tensor) -> Tensor:
     return 1 - F.cosine_similarity(student, teacher, dim=-1)
 
 
-def linear_mmd_loss(offsets: Tensor, total: Tensor, scenes: Tensor) -> Tensor:
+def linear_mmd_loss(offsets: Tensor, others: Tensor, pairs: Tensor) -> Tensor:
     """The squared gap between two modalities' means, unbiased: MMD with a linear kernel (Gretton et al., 2012).
 
     `offsets` (scenes, modalities, width) are the paired differences of some scenes, whose part of the loss this is.
-    `total` and `scenes` are the sum and count of all. What differs between scenes adds nothing.
+    `others` holds, for each, the sum of those that it is compared with; `pairs` counts all comparisons by modality.
+    What differs between scenes adds nothing.
     """
-    products = (offsets * (total - offsets)).sum((0, 2))
-    return (products / (scenes * (scenes - 1)).clamp(min=1)).mean()
+    return ((offsets * others).sum((0, 2)) / pairs.clamp(min=1)).mean()

@@ -127,10 +127,12 @@ def symmetric_info_nce(
 
 
 def gap_loss(batch: PooledFeatures, targets: Tensor, world: DistributedContext) -> Tensor:
-    """This process's part of the gap between the maps' patch means and `targets` (scenes, width)."""
-    present = batch.present[:, 1:]
+    """This process's part of the gap between the maps' patch means and `targets` (scenes, width), in each group."""
+    present = batch.present[:, 1:].float()
     offsets = (batch.features[:, 1:, 1] - targets[:, None]) * present[..., None]
-    return linear_mmd_loss(world.shard(offsets), offsets.sum(0), present.sum(0))
+    compared = (batch.groups[:, None] == batch.groups).fill_diagonal_(False).float()
+    others = torch.tensordot(world.shard(compared), offsets, 1)
+    return linear_mmd_loss(world.shard(offsets), others, (compared @ present * present).sum(0))
 
 
 def _patches_per_group(patches: int, scenes: int, limit: int | None) -> int:
@@ -145,10 +147,13 @@ class PooledFeatures(NamedTuple):
     features: Tensor  # (scenes, slots, 2, width): unit vectors of CLS and of the patch mean
     present: Tensor  # (scenes, slots)
     places: Tensor  # (scenes, 3): sequence, position and reach
+    groups: Tensor  # (scenes,)
 
-    def mean(self) -> Tensor:
-        weights = self.present[..., None, None]
-        return (self.features * weights).sum(0) / weights.sum(0).clamp(min=1)
+    def means(self, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """For each of `groups`, the mean features of its scenes, and whether it has any (groups, slots, 1, 1)."""
+        weights = ((groups[:, None] == self.groups)[..., None] & self.present).float()
+        counts = weights.sum(1)[..., None, None]
+        return torch.einsum("gsv,svpw->gvpw", weights, self.features) / counts.clamp(min=1), counts > 0
 
 
 def related_scenes(places: Tensor, others: Tensor) -> Tensor:
@@ -172,4 +177,9 @@ class NegativeQueue:
         )
         # Moving the old features to the new mean, with its gradient, leaves the model nothing to gain from
         # simply drifting away from them.
-        return old._replace(features=F.normalize(old.features + (batch.mean() - old.mean()), dim=3))
+        (new_means, is_drawn), (old_means, _) = batch.means(old.groups), old.means(old.groups)
+        return old._replace(features=F.normalize(old.features + is_drawn * (new_means - old_means), dim=3))
+
+    def photo_mean(self) -> Tensor | float:
+        """Of the patch means of the first views."""
+        return self.held.features[:, 0, 1].mean(0) if self.held and self.length else 0.0

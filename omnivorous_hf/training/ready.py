@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..checkpoints.adapters import Adapter
 from ..checkpoints.saving import checkpoint_folder, save_encoder
-from ..data.sources.generated.synthetic import synthetic_scenes
+from ..data.sources import Source
+from ..data.sources.generated.synthetic import KINDS, synthetic_scenes
 from ..model.errors import InputError
 from ..model.modeling_omnivorous import load_model
 from ..utils.devices import Device, get_device
@@ -34,10 +35,15 @@ def ready(
     if (adapter := Adapter.shipped_for(encoder)) is None:
         logger.info("No adapter ships for %s, so one is trained now, on generated scenes.", model)
         resume = (path / STATE).exists() and not overwrite
-        return train(synthetic_scenes(), path, model, "ready", overwrite=overwrite, resume=resume, device=device)
+        return train(ready_sources(), path, model, "ready", overwrite=overwrite, resume=resume, device=device)
     adapter.apply(encoder)
     split_model(encoder, load_recipe(frozen_share=adapter.record["recipe"]["frozen_share"]))
     encoder.provenance["trained_frames"] = 0
     with folder.writing() as staging:
         save_encoder(staging, encoder, adapter.record)
     return adapter.record
+
+
+def ready_sources() -> list[Source]:
+    """Each kind of scene is a source, so that a batch's scenes are alike and hard to tell apart."""
+    return [Source(synthetic_scenes(kind), share) for kind, (share, _) in KINDS.items()]

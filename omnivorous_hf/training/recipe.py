@@ -54,6 +54,7 @@ class Recipe:
         _STAGES, "the picture sizes, each until a share of the run or a step", min_length=1
     )
     final_size: Size | None = _setting(None, "train the last tenth at this size, such as 448")
+    group_by_source: bool = _setting(True, "draw each source in runs, and compare its scenes among themselves")
     seed: int = _setting(0, "of every random choice", ge=0, lt=2**32)
 
     # What learns
@@ -94,6 +95,7 @@ class Recipe:
     patch_weight: Weight = _setting(1.0, "of InfoNCE on the sampled patches")
     mean_weight: Weight = _setting(2.5, "of InfoNCE on the patch mean")
     gap_weight: Weight = _setting(25.0, "of the loss on the gap between the means of maps and of photos")
+    gap_shrinkage: Share = _setting(0.0, "the maps' mean leaves out this share of what all photos have in common")
     patches: Count = _setting(64, "sampled from each view, for both losses")
     patch_negatives: Count | None = _setting(4096, "about the most negatives that a patch meets in a large batch")
     queue: int = _setting(256, "earlier scenes kept as negatives for CLS and the patch mean", ge=0, le=65_536)

@@ -71,7 +71,7 @@ class StateFile:
 
 
 # For each setting that is newer than state format 1, the value that trains as runs did before it existed.
-BEFORE_ADDED: Settings = {"cold_start": True}
+BEFORE_ADDED: Settings = {"cold_start": True, "group_by_source": False, "gap_shrinkage": 0.0}
 
 
 class OpenedRun(NamedTuple):

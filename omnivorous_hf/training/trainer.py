@@ -61,14 +61,16 @@ class Trainer:
         """Give the weights the gradients of the whole batch."""
         world = self.world
         outputs = self._encode(micro_batches, step)
-        present, places = (torch.cat([part.field(name) for part in micro_batches]) for name in ("present", "place"))
-        batch = PooledFeatures(
-            world.all_gather(outputs.pooled), world.all_gather(present.byte()).bool(), world.all_gather(places)
+        present, places, groups = (
+            world.all_gather(torch.cat([part.field(name) for part in micro_batches]).long())
+            for name in ("present", "place", "group")
         )
+        batch = PooledFeatures(world.all_gather(outputs.pooled), present.bool(), places, groups)
         teacher_cls, teacher_mean = world.all_gather(outputs.teacher_pooled).unbind(1)
         temperature = self.log_temperature.exp().clamp(max=MAX_TEMPERATURE)
         alignment = alignment_loss(batch, self.queue.exchange(batch), outputs.matched, temperature, self.recipe, world)
-        alignment = alignment + self.recipe.gap_weight * gap_loss(batch, teacher_mean, world)
+        targets = teacher_mean - self.recipe.gap_shrinkage * self.queue.photo_mean()
+        alignment = alignment + self.recipe.gap_weight * gap_loss(batch, targets, world)
         anchor = outputs.anchor.sum() / batch.present.sum().clamp(min=1)
         self.scaler.scale(alignment + anchor).backward()
         losses = torch.stack([alignment, anchor]).detach()
@@ -99,6 +101,9 @@ class Trainer:
             weight.copy_(state[f"weight.{number}"])
         if "loss_scale" in state:
             self.scaler.load_state_dict(self.scaler.state_dict() | {"scale": state["loss_scale"].item()})
+        state = {
+            "queue.groups": state["queue.places"].new_zeros(len(state["queue.places"]))
+        } | state  # newer than format 1
         self.queue.held = PooledFeatures(*(state[f"queue.{name}"].to(self.device) for name in PooledFeatures._fields))
 
     def is_finite(self) -> bool:

@@ -3,6 +3,7 @@ max_steps: 20000
 batch_size: 512
 stages: [{size: 224}]
 
+group_by_source: false
 cold_start: true
 frozen_share: 0.6667
 trained_layers: all

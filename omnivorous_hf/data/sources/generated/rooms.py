@@ -8,6 +8,7 @@ from .geometry import CYLINDER, Camera, Frame
 from .textures import Material, draw_material
 from .things import Layout, person, tree
 
+CLOSE_SHARE = 0.4  # of cameras that look down at what is at hand
 PIECES = {
     furniture.cabinet: 4,
     furniture.shelves: 1.5,
@@ -27,7 +28,9 @@ def lay_out_room(random: Random) -> Layout:
     drop = random.uniform(0.03, random.choice((0.3, 0.4, 0.7)))  # of the line of sight, per metre
     eye = width * random.uniform(-0.3, 0.3), random.uniform(1.15, 1.65), distance
     target = width * random.uniform(-0.6, 0.6), max(-0.3, eye[1] - distance * drop), random.uniform(0, 0.6)
-    camera = Camera.aimed(eye, target, random.uniform(0.85, 1.15))._replace(roll=random.gauss(0, 0.05))
+    camera = Camera.aimed(eye, target, random.uniform(0.85, 1.3))._replace(roll=random.gauss(0, 0.05))
+    if is_close := random.random() < CLOSE_SHARE:
+        camera = camera._replace(pitch=-random.uniform(0.25, 0.75), roll=random.gauss(0, 0.12))
 
     floor = draw_material(random, "mottled", "grain", "tiles", scale=1.3)
     world.at(label="floor").add(floor, (0, -0.1, 0), (30, 0.1, 30))
@@ -57,6 +60,11 @@ def lay_out_room(random: Random) -> Layout:
         world.at(label="wall").add(paint, (side * (width / 2 + 3), 0, 0), (0.1, height, 30))
 
     ahead = world.at(eye[0], 0, eye[2], camera.yaw)
+    if is_close and distance > 2.4:
+        near = ahead.at(random.gauss(0, 0.4), 0, -random.uniform(1.3, 1.9), random.uniform(0, 6)).at(z=-0.4)
+        random.choice((furniture.table, furniture.table, furniture.sofa, furniture.heap))(
+            near, random.uniform(0.9, 2), wood
+        )
     for _ in range(random.randint(0, round(distance))):
         away = random.uniform(1.6, max(1.7, distance - 0.5))
         place = ahead.at(away * random.uniform(-0.5, 0.5), 0, -away)

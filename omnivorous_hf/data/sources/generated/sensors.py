@@ -35,11 +35,19 @@ def depth(surfaces: Surfaces, layout: Layout, random: np.random.Generator) -> np
     smooth = blur(disparity, 0.012)
     on_edge = np.abs(disparity / smooth - 1).clip(max=0.15)
     lost = draw_noise(random, size, 1.5) + random.uniform(0, 15) * on_edge > random.uniform(1, 3)
-    is_filled = random.random() < 0.65
+    if not layout.outdoors:
+        # Near things shade what is behind them from the projector, and some materials give no return at all.
+        projected = np.arange(size) - size * random.uniform(0, 0.09) * disparity
+        lost |= projected > np.minimum.accumulate(projected[:, ::-1], 1)[:, ::-1]
+        is_dull = (random.random(len(layout.world.labels)) < 0.06) & (np.array(layout.world.labels) != "wall")
+        lost |= is_dull[surfaces.instance] & (draw_noise(random, size, 1.5) > random.uniform(-1, 1))
+    is_filled = random.random() < 0.5
     if is_filled:
         filled = blur(disparity * ~lost + 1e-3 * smooth, 0.02) / blur(~lost + np.float32(1e-3), 0.02)
         disparity = blur(np.where(lost, filled, disparity), random.choice([0.001, 0.003, 0.006]).item())
     disparity = disparity * (1 + random.uniform(0, 0.008) * draw_noise(random, size, 0.7))
+    if not (is_filled or layout.outdoors):  # a sensor measures disparity in steps
+        disparity = np.ceil(disparity * (steps := random.uniform(150, 700))) / steps
     return ((1000 / disparity).clip(1, 1000 * DEPTH_RANGE) * (is_filled | ~lost)).astype(np.uint16)
 
 

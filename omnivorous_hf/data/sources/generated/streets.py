@@ -5,7 +5,7 @@ from random import Random
 
 from .geometry import BALL, BOX, CUSHION, CYLINDER, LEAVES, LUMP, Camera, Frame, Vector
 from .textures import draw_material
-from .things import Layout, clutter, person, tree
+from .things import Layout, clutter, person, sun, tree
 
 LENGTH = 90
 
@@ -55,10 +55,8 @@ def lay_out_street(random: Random) -> Layout:
     for _ in range(random.choice((0, 0, 1, 3, 6))):
         person(world.at(half_width * random.uniform(-1.3, 1.3), 0, -random.uniform(5, 30)))
 
-    turn, rise = random.uniform(0, 2 * math.pi), random.uniform(0.3, 1.2)
-    sun = 300 * math.cos(turn) * math.cos(rise), 300 * math.sin(rise), 300 * math.sin(turn) * math.cos(rise)
     lamps.sort(key=lambda lamp: math.dist(lamp, (0, 0, -15)))
-    return Layout(world, camera, Camera.aimed(sun, (0, 0, -22), 5.5), lamps[:3] * night, True, night)
+    return Layout(world, camera, Camera.aimed(sun(random), (0, 0, -22), 5.5), lamps[:3] * night, True, night)
 
 
 def _road(world: Frame, half_width: float) -> None:

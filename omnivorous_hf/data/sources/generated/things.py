@@ -1,6 +1,7 @@
 """What is found both indoors and out, and the description of a whole scene."""
 
 import math
+from random import Random
 from typing import NamedTuple
 
 from .geometry import BALL, BOX, CUSHION, CYLINDER, LEAVES, LUMP, Camera, Frame, Vector
@@ -14,6 +15,11 @@ class Layout(NamedTuple):
     lamps: list[Vector]
     outdoors: bool
     night: bool
+
+
+def sun(random: Random) -> Vector:
+    turn, rise = random.uniform(0, 2 * math.pi), random.uniform(0.3, 1.2)
+    return 300 * math.cos(turn) * math.cos(rise), 300 * math.sin(rise), 300 * math.sin(turn) * math.cos(rise)
 
 
 def person(place: Frame) -> None:
