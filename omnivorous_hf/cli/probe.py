@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--modality", help="of the inputs: one, or several to take together, as in rgb,depth (default: rgb)"
     )
     parser.add_argument("--pairs", help="unlabelled data, whose other views learn the head's answers for its photos")
-    parser.add_argument("--finetune", action="store_true", help="then train the adapter with the head")
-    parser.add_argument("--epochs", type=positive(int), help="(default: 10, or 5 for DPT; more on little data)")
+    parser.add_argument("--finetune", action="store_true", help="then train the upper blocks with the head")
+    parser.add_argument("--epochs", type=positive(int), help="(default: 5 to 10; more on little data)")
     parser.add_argument("--size", type=positive(int), help="the shorter side (default: the frames', from 224 to 518)")
     parser.add_argument("--neighbours", type=positive(int), help="that vote in a k-NN head (default: 20)")
     parser.add_argument("--max-scenes", type=positive(int), help="use this many frames at most, spread evenly")
