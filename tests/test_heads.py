@@ -294,18 +294,18 @@ def test_unlabelled_pairs_teach_depth_and_leave_photos_as_they_were(tiny_model, 
         Source(blocks / "all", modalities=["rgb"]),
         {"labels": Labels(ignore=[0]), "size": 56, "epochs": 50},
     )
-    pairs = write_blocks(tmp_path / "pairs", 8, ("rgb", "depth"), seed=2)
+    pairs = write_blocks(tmp_path / "pairs", 20, ("rgb", "depth"), seed=2)
     for name in ("rgb", "depth"):  # a test scene, which must be left out
         (pairs / name / "99.png").write_bytes((blocks / "all/test" / name / "0.png").read_bytes())
     probe(tiny_model, "segmentation", source, tmp_path / "plain", **settings)
     record = probe(tiny_model, "segmentation", source, tmp_path / "paired", pairs=pairs, **settings)
-    assert (record["adapted"], [part["scenes"] for part in record["data"]]) == (["depth"], [12, 8])
+    assert (record["adapted"], [part["scenes"] for part in record["data"]]) == (["depth"], [12, 20])
     photos, depths = (sorted((blocks / "all/test" / name).iterdir()) for name in ("rgb", "depth"))
     plain, paired = Predictor(tmp_path / "plain"), Predictor(tmp_path / "paired")
     assert np.array_equal(plain(photos), paired(photos))
     truths = np.array([Image.open(path) for path in sorted((blocks / "all/test/seg").iterdir())])
     right = [(np.equal(head(depths, "depth"), 1) == (truths == 1))[truths > 0].mean() for head in (plain, paired)]
-    assert right[1] > max(right[0], 0.8)
+    assert right[0] < 0.7 < right[1]  # never answering 1 gives 2 in 3
 
 
 def test_two_sensors_beat_one_and_bear_a_dark_or_missing_one(fused, blocks, tmp_path):
@@ -340,6 +340,17 @@ def test_names_reach_the_predictions_the_legend_and_the_report(omnivorous, fused
     assert omnivorous("evaluate", fused, "--data", blocks / "all", "--output", tmp_path)[0] == 0
     assert next(iter(json.loads((tmp_path / "report.json").read_text()))) == "miou"
     assert "&lt;b&gt;dining table" in (tmp_path / "report.html").read_text()
+
+
+def test_a_bad_view_beside_the_labels_is_passed_over_and_bad_pairs_are_refused(tiny_model, tmp_path, caplog):
+    data = write_blocks(tmp_path / "data", 4)
+    for files, warning in (("0.png", "learns depth without 1 scene(s)"), ("[123].png", "learns no other view")):
+        for file in (data / "depth").glob(files):
+            Image.open(file).crop((0, 0, 56, 28)).save(file)
+        probe(tiny_model, "segmentation", data, tmp_path / "head", size=28, epochs=1, overwrite=True)
+        assert warning in caplog.text
+    with pytest.raises(InputError, match="not registered"):
+        probe(tiny_model, "segmentation", data, tmp_path / "other", pairs=data, size=28, epochs=1)
 
 
 def test_a_bag_gives_a_prediction_for_each_moment(fused, tmp_path, monkeypatch):

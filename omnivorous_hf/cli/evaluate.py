@@ -15,6 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", required=True, help="the folder for report.json and report.html")
     parser.add_argument("--tasks", nargs="+", help=TASKS)
     parser.add_argument("--modality", help="to give a head: one, or several as in rgb,depth (default: its own)")
+    parser.add_argument("--poses", help="a CSV, TUM or KITTI file: report recall by place, and search's calibration")
+    parser.add_argument("--radius", type=positive(float), help="with --poses: how near a right place is (default: 0.6)")
     parser.add_argument("--head", choices=("linear", "dpt"), help="of the dense probes (default: linear)")
     parser.add_argument("--teacher", help="the model to compare with (default: the one that it was trained from)")
     parser.add_argument(
@@ -25,9 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from ..evaluation.places import summary_lines
     from ..evaluation.run import PAGE, evaluate
 
     metrics = evaluate(data=one_source(options), labels=labels_from(options), **given(options))
+    for line in summary_lines(metrics) if "places" in metrics else ():
+        show(line)
     if "student" in metrics:
         _print_retrieval(metrics)
     for name, (low, high) in metrics.get("intervals", {}).items():

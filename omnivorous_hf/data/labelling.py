@@ -90,7 +90,7 @@ def _find_frames(source: Source, purpose: str, inputs: Sequence[str], folders_ar
     if not scenes:
         return find_scenes(source, purpose)
     scenes.encodings = encodings_of(source)
-    scenes.mount(source.rig)
+    scenes.mount(source.rig, source.registered)
     return scenes
 
 

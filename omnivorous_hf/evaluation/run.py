@@ -31,11 +31,11 @@ from .correspondence import correspondence_rows
 from .features import SIZE, Example, both_to_low_precision, extract_features, teacher_galleries
 from .heads import head_metrics
 from .metrics import Metrics, compute_metrics, fidelity, keep_better
+from .places import JSON, PAGE, RADIUS, evaluate_places
 from .plain import PLAIN, plain_picture
 from .probes import Row, probe_rows, split_examples
 from .report import render_report
 
-PAGE, JSON = "report.html", "report.json"
 CHOICES = ("retrieval", *TASKS, "transfer", "correspondence")
 FIDELITY_SCENES, MIN_UNSEEN = 64, 5
 
@@ -53,7 +53,9 @@ def evaluate(
     shifted: bool = False,
     max_scenes: int = 3072,
     head: str = "linear",
-    modality: str | Sequence[str] | None = None,
+    modality: str | None = None,
+    poses: str | PathLike | None = None,
+    radius: float = RADIUS,
     labels: Labels = Labels(),  # noqa: B008
     precision: str = "auto",
     device: Device = None,
@@ -61,8 +63,11 @@ def evaluate(
 ) -> Metrics:
     """Measure an encoder beside its teacher, or a head on `modality`, on the held-out scenes of `data`.
 
-    Writes the report if `output` is given.
+    With `poses`, measure recall by place instead. Writes the report if `output` is given.
     """
+    if poses:
+        settings: Metrics = {"max_scenes": max_scenes, "precision": precision, "device": device, "overwrite": overwrite}
+        return evaluate_places(model, data, poses, output, modality=modality, radius=radius, **settings)
     folder = OutputFolder(Path(output).expanduser(), "a report", (JSON, PAGE), overwrite) if output else None
     [source], device = as_sources(data), get_device(device)
     load_sensors(model)
@@ -72,7 +77,7 @@ def evaluate(
             raise InputError(f"{model} is a head, and is scored on its own task. Leave out the options of an encoder.")
         metrics = head_metrics(model, source, split, modality, labels, max_scenes, precision, device)
     elif modality:
-        raise InputError(f"{model} is an encoder, and --modality is for a head. Choose its views with --modalities.")
+        raise InputError(f"{model} is an encoder, and --modality is for a head or --poses. Use --modalities.")
     else:
         metrics, shown = _encoder_metrics(
             model, source, split, tasks, teacher, shifted, max_scenes, head, labels, precision, device

@@ -1,8 +1,9 @@
 """Fitting a head's other modalities: to the labels, and to its own answers for the modality that it was fitted on."""
 
 import copy
+import logging
 from collections.abc import Sequence
-from itertools import chain
+from itertools import product
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ MAX_SCENES = 2000  # an adapter's features take four times the disk of a linear 
 EPOCHS, RATE = 6, 3e-3
 # A view that tells less falls back on the common classes. Logit adjustment (Menon et al., 2021) undoes part of that.
 PRIOR_SHARE = 0.35
+
+logger = logging.getLogger(__name__)
 
 type Examples = Sequence[LabelledScenes | UnlabelledScenes]
 
@@ -49,14 +52,25 @@ class _CachedScenes:
         self, fitted: FittedHead, extractor: FeatureExtractor, examples: Examples, groups: list[list[str]]
     ) -> None:
         self.extractor, self.places, self.labels = extractor, list[list[int]](), DiskTensorList()
-        device, total = extractor.backbone.device, sum(len(part.numbers) for part in examples)
-        for names in (list(dict.fromkeys(group)) for group in groups):
-            parts = [part for part in examples if set(names) <= set(part.scenes.modalities)]
-            read = chain(*(read_samples(part, names, fitted.processor, fitted.classes, device) for part in parts))
-            whole = (sample for sample in read if len(sample.modalities) == len(names))
-            for sample, places in extractor.cache(fitted.head, tqdm(whole, ", ".join(names), total, leave=False), True):
-                self.places.append(places)
-                self.labels.append(for_loss(sample, fitted.config.head))
+        for group, part in product(groups, examples):
+            if set(group) <= set(part.scenes.modalities):
+                self._add(fitted, part, list(dict.fromkeys(group)))
+
+    def _add(self, fitted: FittedHead, part: LabelledScenes | UnlabelledScenes, names: list[str]) -> None:
+        """A fault in a view that merely lay beside the labels must not cost the head."""
+        device, problems, before = self.extractor.backbone.device, list[str](), len(self.places)
+        read = read_samples(part, names, fitted.processor, fitted.classes, device, problems=problems)
+        shown = tqdm(read, "Features", len(part.numbers), leave=False)
+        for sample, places in self.extractor.cache(fitted.head, (s for s in shown if s.modalities == (*names,)), True):
+            self.places.append(places)
+            self.labels.append(for_loss(sample, fitted.config.head))
+        is_asked_for = (
+            isinstance(part, UnlabelledScenes) or fitted.config.modality_ids.get(names[-1], 1) < fitted.config.fused
+        )
+        if problems and is_asked_for and len(self.places) == before:
+            raise InputError(problems[0])
+        if problems:
+            logger.warning("The head learns %s without %d scene(s), such as %s", names[-1], len(problems), problems[0])
 
     def shape(self, row: int) -> tuple[Any, ...]:
         return self.extractor.stored.entries[self.places[row][0]][1], self.labels.entries[row][1]

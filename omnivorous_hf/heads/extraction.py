@@ -39,8 +39,9 @@ def read_samples(
     classes: list[str],
     device: torch.device,
     mirrored: bool = False,
+    problems: list[str] | None = None,
 ) -> Iterator[Sample]:
-    """Of the scenes that have any of these modalities."""
+    """Of the scenes that have any of these modalities. Without `problems` to note it, a bad one is an error."""
 
     def read(number: Any) -> Sample | None:
         views, label = examples.read(number, modalities, classes)
@@ -51,10 +52,12 @@ def read_samples(
         return Sample(torch.stack(drawn), tuple(views), label)
 
     for sample in prefetch(read, examples.numbers, device):
-        if isinstance(sample, str):
-            raise InputError(sample)
-        if sample:
+        if isinstance(sample, Sample):
             yield sample
+        elif sample and problems is None:
+            raise InputError(sample)
+        elif sample and problems is not None:
+            problems.append(sample)
 
 
 class FeatureExtractor:

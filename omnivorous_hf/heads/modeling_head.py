@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -33,13 +32,7 @@ def feature_grids(backbone: Any, pixels: Tensor, levels: int, windowed: bool = F
     patch = backbone.config.patch_size
     rows, columns = (side // patch for side in pixels.shape[2:])
     if windowed:
-        total = pixels.new_zeros(len(pixels), levels, rows, columns, backbone.config.hidden_size)
-        times = pixels.new_zeros(rows, columns, 1)
-        for top, left in product(_window_starts(rows), _window_starts(columns)):
-            window = pixels[..., top * patch : (top + WINDOW) * patch, left * patch : (left + WINDOW) * patch]
-            total[:, :, top : top + WINDOW, left : left + WINDOW] += feature_grids(backbone, window, levels)
-            times[top : top + WINDOW, left : left + WINDOW] += 1
-        return total / times
+        return _from_windows(backbone, pixels, levels)
     blocks, hidden, grids = backbone.encoder.layer, backbone.embeddings(pixels), []
     taps = [math.ceil(len(blocks) * level / levels) for level in range(1, levels + 1)]
     for number, block in enumerate(blocks, 1):
@@ -48,8 +41,27 @@ def feature_grids(backbone: Any, pixels: Tensor, levels: int, windowed: bool = F
     return torch.stack(grids, dim=1).unflatten(2, (rows, columns))
 
 
-def _window_starts(length: int) -> list[int]:
-    return [*range(0, length - WINDOW, STRIDE), max(0, length - WINDOW)]
+def _from_windows(backbone: Any, pixels: Tensor, levels: int) -> Tensor:
+    """The mean over overlapping windows. No loop depends on the size, so that an export can trace it."""
+    patch = backbone.config.patch_size
+    (ys, by_row), (xs, by_column) = (_windows(side // patch, pixels.device) for side in pixels.shape[2:])
+    for axis, places in ((3, xs), (2, ys)):
+        covered = places[:, :1] * patch + torch.arange(places.shape[1] * patch, device=pixels.device)
+        pixels = pixels.index_select(axis, covered.flatten()).unflatten(axis, covered.shape)
+    windows = pixels.permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
+    batches = [windows] if torch.compiler.is_compiling() else windows.split(len(pixels))
+    grids = torch.cat([feature_grids(backbone, batch, levels) for batch in batches])
+    tiled = grids.unflatten(0, (-1, ys.shape[0], xs.shape[0])).permute(0, 3, 6, 1, 4, 2, 5).flatten(5).flatten(3, 4)
+    return (by_row @ tiled @ by_column.T).permute(0, 1, 3, 4, 2)
+
+
+def _windows(length: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The patches (windows, side) that each window covers, and each one's weight (length, windows * side) there."""
+    side = min(length, WINDOW)
+    starts = (STRIDE * torch.arange((length - side + STRIDE - 1) // STRIDE + 1, device=device)).clamp(max=length - side)
+    places = starts[:, None] + torch.arange(side, device=device)
+    covers = (torch.arange(length, device=device)[:, None] == places.flatten()).float()
+    return places, covers / covers.sum(1, keepdim=True)
 
 
 class _Dpt(nn.Module):
@@ -259,10 +271,11 @@ class _WithHead(PreTrainedModel):
 
     def _outputs(self, pixel_values: Tensor, modality_ids: Ids) -> Tensor:
         views = _views(pixel_values)
-        rows = modality_ids.tolist() if isinstance(modality_ids, Tensor) else modality_ids or [range(len(views))]
+        usual = list(range(len(views))) if len(views) == self.config.fused else [0] * len(views)
+        rows = modality_ids.tolist() if isinstance(modality_ids, Tensor) else modality_ids or [usual]
         if any(row != rows[0] for row in rows):  # a batch that mixes modalities
             return torch.cat([self._outputs(scene[None], [row]) for scene, row in zip(pixel_values, rows, strict=True)])
-        return self.head.run(self.backbone, views, list(rows[0]))
+        return self.head.run(self.backbone, views, rows[0])
 
 
 class OmnivorousForDepthEstimation(_WithHead):

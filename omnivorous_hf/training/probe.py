@@ -3,7 +3,7 @@
 import copy
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ from ..data.class_names import read_names
 from ..data.fingerprints import load_trained, save_trained, scene_digests, unseen_examples, unseen_scenes
 from ..data.labelled import LabelledScenes, Labels, UnlabelledScenes
 from ..data.labelling import load_labelled
+from ..data.scenes import Scenes
 from ..data.sources import Location, Source, as_sources, load_scenes
 from ..data.sources.generated.solids import NAME as GENERATED
 from ..data.views import split_modalities
@@ -24,6 +25,7 @@ from ..heads.predicting import Predictor
 from ..heads.scoring import count_predictions
 from ..heads.storage import assemble
 from ..heads.tasks import Task, get_task
+from ..matching.alignment_check import require_registered
 from ..model.errors import InputError
 from ..model.modalities import PHOTO, in_table_order
 from ..model.modeling_omnivorous import load_model
@@ -31,6 +33,9 @@ from ..model.provenance import load_sensors
 from ..utils.devices import Device, get_device
 
 FINETUNE_EPOCHS = 2
+FOR_PAIRS_TOO = ("encoding", "skip_unpaired", "rig", "registered")
+
+type Check = Callable[[Source, list[Scenes]], None]  # refuses views that do not line up
 
 logger = logging.getLogger(__name__)
 
@@ -70,9 +75,12 @@ def probe(
         raise InputError(f"a {task} head has no classes. Give --labels a folder of {chosen.label_modality} files.")
     train = load_labelled(source, "train", inputs, chosen.label_modality, labels).thinned(max_scenes)
     test = _held_out(source, chosen, inputs, train)
-    unlabelled = _pairs(pairs, source, inputs[0], test, max_scenes or MAX_SCENES) if pairs is not None else None
-    adapted = _other_views(source, chosen, inputs, train, unlabelled)
     backbone = load_model(model).to(device)
+    check = partial(require_registered, model=backbone, name=str(model))
+    unlabelled = None if pairs is None else _pairs(pairs, source, inputs[0], test, max_scenes or MAX_SCENES, check)
+    own = _own_views(source, chosen, inputs, train.scenes, check)
+    paired = set(unlabelled.scenes.modalities) - {*inputs} if unlabelled else set()
+    adapted = [*inputs[1:], *in_table_order(own | (paired - {chosen.label_modality} or paired))]
     trained = load_trained(backbone)
     test, trained_on = unseen_examples(test, trained) if test else (None, False)
     if trained_on:
@@ -84,7 +92,9 @@ def probe(
         fitting.finetune(fitted, backbone, train, inputs[0], epochs or FINETUNE_EPOCHS, seed)
         extractor = FeatureExtractor(backbone, precision)
     fitted_on = [train.thinned(max_scenes or MAX_SCENES), *([unlabelled] if unlabelled else [])]
-    fit_adapters(fitted, extractor, fitted_on, [inputs[0], *adapted], epochs, seed)
+    fit_adapters(
+        fitted, extractor, fitted_on if own or inputs[1:] else fitted_on[1:], [inputs[0], *adapted], epochs, seed
+    )
     trained |= {digest for part in (train, *fitted_on[1:]) for digest in _digests(part)}
     stored = assemble(fitted, backbone, inputs=inputs, adapted=adapted, ignore=labels.ignored, trained_frames=True)
     record: dict[str, Any] = {
@@ -112,17 +122,18 @@ def probe(
 
 
 def _pairs(
-    pairs: Source | Location, source: Source, modality: str, test: LabelledScenes | None, limit: int
+    pairs: Source | Location, source: Source, modality: str, test: LabelledScenes | None, limit: int, check: Check
 ) -> UnlabelledScenes:
     """They are read as the data is, unless they are a `Source`. The head's test scenes are left out."""
     if not isinstance(pairs, Source):
-        pairs = Source(pairs, encoding=source.encoding, skip_unpaired=source.skip_unpaired, rig=source.rig)
+        pairs = Source(pairs, **{name: getattr(source, name) for name in FOR_PAIRS_TOO})
     scenes = load_scenes(pairs)
     if modality not in scenes.modalities:
         raise InputError(f"{scenes.name} has no {modality}, from which its other views would learn. Check --pairs.")
     scenes, unseen, _ = unseen_scenes(scenes, _digests(test) if test else set(), limit)
     if not unseen:
         raise InputError(f"{scenes.name} holds only the scenes that the head is scored on. Give other --pairs.")
+    check(pairs, [scenes])
     return UnlabelledScenes(scenes, list(scenes.spread(limit)))
 
 
@@ -132,14 +143,19 @@ def _digests(examples: LabelledScenes | UnlabelledScenes) -> set[int]:
     return {digest for row in rows for digest in scene_digests(scenes, row, scenes.modalities)} - {0}
 
 
-def _other_views(
-    source: Source, task: Task, inputs: list[str], train: LabelledScenes, pairs: UnlabelledScenes | None
-) -> list[str]:
-    """The further inputs, then what else there is but the labels."""
-    own = set(train.scenes.modalities) - {task.label_modality}
-    own &= set(split_modalities(source.modalities)) if source.modalities else own
-    paired = set(pairs.scenes.modalities) - {inputs[0]} if pairs else set()
-    return [*inputs[1:], *in_table_order((own | (paired - {task.label_modality} or paired)) - set(inputs))]
+def _own_views(source: Source, task: Task, inputs: list[str], scenes: Scenes, check: Check) -> set[str]:
+    """What the data has besides the inputs and the labels, if it lines up with them. Several inputs must."""
+    views = set(scenes.modalities) - {task.label_modality, *inputs}
+    views &= set(split_modalities(source.modalities)) if source.modalities else views
+    try:
+        if views or inputs[1:]:
+            check(source, [scenes])
+    except InputError as error:
+        if inputs[1:]:
+            raise
+        logger.warning("The head learns no other view from %s", error)
+        return set()
+    return views
 
 
 def _held_out(source: Source, task: Task, inputs: list[str], train: LabelledScenes) -> LabelledScenes | None:
