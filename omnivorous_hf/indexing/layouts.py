@@ -16,6 +16,7 @@ CELLS = SIDE**2
 SHIFTS, ZOOMS = range(-3, 4), (0.8, 1.0, 1.25)  # between two views of a place; the shifts are in cells
 SPREAD_FLOOR = 0.3  # of all channels' spread, so that a quiet channel is not raised into noise
 PARALLAX = 0.85  # what a match counts for that lies one cell from where the shift and zoom put it
+IN_CACHE = 8  # frames at a time
 OVERLAP_POWER = 0.15  # a fit over part of the frame counts for a little less
 
 
@@ -29,27 +30,23 @@ def pack(layouts: Tensor) -> Tensor:
     return torch.from_numpy(np.packbits(layouts.numpy() > 0, axis=-1))
 
 
-def unpack(packed: Tensor, width: int) -> Tensor:
-    return torch.from_numpy(np.unpackbits(packed.numpy(), axis=-1, count=width)).float().mul_(2).sub_(1)
-
-
-def similarities(layout: Tensor, signs: Tensor) -> Tensor:
-    """(frames, cells of `layout`, cells of each frame). 1 where all the signs are those of the layout."""
+def best_fit(layout: Tensor, packed: Tensor) -> Tensor:
+    """Each frame's mean similarity to `layout` under the shift and zoom that suit it best. 1 for its own signs."""
     spread = layout.square().mean(0)
     layout = layout / (spread.sqrt() + SPREAD_FLOOR * spread.mean().sqrt() + 1e-12)
-    return (signs @ F.normalize(layout, p=1).T).mT.contiguous()
+    weights, similar = F.normalize(layout, p=1).T.contiguous(), []
+    for few in packed.split(IN_CACHE):
+        bits = torch.from_numpy(np.unpackbits(few.numpy(), axis=-1, count=len(weights))).flatten(0, 1)
+        with_signs = torch.addmm(-weights.sum(0), bits.float(), weights, alpha=2)
+        similar.append(_with_parallax(with_signs.view(-1, SIDE, SIDE, CELLS)).flatten(1))
+    return (torch.cat(similar) @ _warps()).amax(1)
 
 
-def best_fit(similar: Tensor) -> Tensor:
-    """Each frame's mean similarity under the shift and zoom that suit it best."""
-    return (similar.flatten(1) @ _warps()).amax(1)
-
-
-def with_parallax(similar: Tensor) -> Tensor:
-    near = F.pad(similar.unflatten(2, (SIDE, SIDE)), (1, 1, 1, 1), value=-1)
-    for axis in (2, 3):  # several times as fast as max_pool2d
+def _with_parallax(similar: Tensor) -> Tensor:
+    near = F.pad(similar, (0, 0, 1, 1, 1, 1), value=-1)
+    for axis in (1, 2):  # the best of 3 x 3 cells
         near = near.narrow(axis, 0, SIDE).maximum(near.narrow(axis, 1, SIDE)).maximum(near.narrow(axis, 2, SIDE))
-    return similar.maximum(PARALLAX * near.flatten(2))
+    return similar.maximum(PARALLAX * near)
 
 
 @cache
@@ -63,7 +60,7 @@ def _pooling(rows: int, columns: int, device: torch.device) -> Tensor:
 
 @cache
 def _warps() -> Tensor:
-    """(cells * cells, warps): the weight of each pair of cells."""
+    """(cells * cells, warps): the weight of each pair of a frame's cell and the query's."""
     places = torch.arange(SIDE) - (SIDE - 1) / 2
 
     def along_axis(zoom: float, shift: int) -> Tensor:
@@ -72,6 +69,6 @@ def _warps() -> Tensor:
         return shares / shares.norm(dim=1, keepdim=True).clamp(min=1e-6).sqrt() * (shares.sum(1, keepdim=True) > 0.4)
 
     warps = torch.stack(
-        [torch.kron(along_axis(z, y), along_axis(z, x)).flatten() for z, y, x in product(ZOOMS, SHIFTS, SHIFTS)], 1
+        [torch.kron(along_axis(z, y), along_axis(z, x)).T.flatten() for z, y, x in product(ZOOMS, SHIFTS, SHIFTS)], 1
     )
     return warps / (warps.sum(0) ** (1 - OVERLAP_POWER) * CELLS**OVERLAP_POWER)

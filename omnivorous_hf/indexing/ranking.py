@@ -1,7 +1,8 @@
 """Ordering an index's rows for a query, and the chance that each hit shows the query's place.
 
 The chances are logistic regressions. They were fitted on generated rooms seen from many poses, and on real depth and
-thermal frames seen from a moved camera, with about half of the queries from places that the index lacked.
+thermal frames seen from a moved camera, with about half of the queries from places that the index lacked. A larger
+index holds better look-alikes, so it asks for more.
 """
 
 import math
@@ -11,9 +12,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .layouts import best_fit, similarities, unpack, with_parallax
+from .layouts import best_fit
 
-SHORTLIST = 32
+SHORTLIST = 64
 FEW_ROWS = 8  # so that a tiny index is not taken for a sure one
 
 
@@ -34,7 +35,6 @@ class Ranking(NamedTuple):
 def rank_by_cosine(cosines: Tensor, top: int) -> Ranking:
     scores, rows = cosines.topk(min(top, len(cosines)))
     lead = (cosines.max() - cosines.mean()) / (1 - cosines.mean()).clamp(min=1e-3)
-    # A larger index holds better look-alikes.
     odds = 10.2 * lead - 0.9 * math.log(len(cosines) + FEW_ROWS) - 1.3
     return Ranking(rows, scores, (odds - 15 * (cosines.max() - scores)).sigmoid())
 
@@ -44,18 +44,8 @@ def rank_by_layout(
 ) -> Ranking:
     """The rows with the best cosines, ordered by how well their layouts fit the query's."""
     shortlist = cosines.topk(min(max(top, SHORTLIST), len(cosines))).indices
-    scores, strict = [], []
-    for rows in shortlist.split(SHORTLIST):
-        similar = similarities(query.cells, unpack(layouts[rows], len(query)))
-        scores.append(best_fit(with_parallax(similar)))
-        strict.append(best_fit(similar))
-    ordered, order = torch.cat(scores).sort(descending=True, stable=True)
-    best = int(shortlist[order[0]])
-    odds = (
-        15.9 * torch.cat(strict)[order[0]]
-        + 11.6 * (cosines[best] - cosines.mean())
-        - 2.3 * (modality_of(best) == query.modality)  # one sensor's frames are alike from further apart
-        - 0.77 * math.log(len(cosines) + FEW_ROWS)
-        - 3.0
-    )
-    return Ranking(shortlist[order[:top]], ordered[:top], (odds - 30 * (ordered[0] - ordered[:top])).sigmoid())
+    scores, order = best_fit(query.cells, layouts[shortlist]).sort(descending=True, stable=True)
+    scores, rows = scores[:top], shortlist[order[:top]]
+    is_same_sensor = modality_of(int(rows[0])) == query.modality  # its frames are alike from further apart
+    odds = 20.7 * scores[0] - 1.9 * is_same_sensor - 0.5 * math.log(len(cosines) + FEW_ROWS) - 5.15
+    return Ranking(rows, scores, (odds - 30 * (scores[0] - scores)).sigmoid())
