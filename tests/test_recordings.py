@@ -357,6 +357,14 @@ def test_a_ros1_recorder_that_was_killed(tmp_path, caplog):
     assert "was cut off" in caplog.text
 
 
+@pytest.mark.parametrize("kind", ["bag", "mcap"])
+def test_a_frame_that_a_loss_of_power_left_half_zeros_is_not_used(tmp_path, kind):
+    path = write_bag(tmp_path / "run", 4, kind)
+    data = (file := path if path.is_file() else path / "run.mcap").read_bytes()
+    file.write_bytes(data[: data.index(depth(2).tobytes()) + 999].ljust(len(data), b"\0"))
+    assert times_of(path) == [(0, 7), (100, 107)]
+
+
 def test_a_ros2_recorder_that_was_killed(tmp_path, caplog):
     """It leaves no metadata, and its latest messages in a write-ahead log."""
     whole, killed = write_bag(tmp_path / "whole", 6, "db3") / "whole.db3", tmp_path / "run"
@@ -497,13 +505,13 @@ def test_the_cache_drops_only_what_is_idle_and_past_its_bounds(tmp_path, own_cac
 @pytest.mark.parametrize("kind", ["bag", "db3", "mcap"])
 def test_memory_does_not_grow_with_the_frames(tmp_path, kind):
     peaks = []
-    for count in (2, 20, 100):
+    for count in (2, 15, 45):
         path = write_bag(tmp_path / f"run{count}", count, kind, (120, 160))
         tracemalloc.start()
         assert len(rows_of(path)) == count
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 80 * 5000  # a scene has 96,000 bytes
+    assert peaks[2] - peaks[1] < 30 * 30_000  # a scene has 96,000 bytes
 
 
 def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):

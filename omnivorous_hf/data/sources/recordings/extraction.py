@@ -62,7 +62,11 @@ def _fill(take: Take, request: Request, entry: Path) -> None:
         chosen, colour, report = recording.choose(request)
         streams, is_lone = list(chosen.values()), next(iter(chosen), "") == request.lone
         if len(streams) < 2 and not is_lone:
-            raise RecordingError(_no_second_view(take, chosen, request), report, is_empty=True)
+            raise RecordingError(
+                _no_second_view(take, chosen, request) + " It was cut off." * bool(recording.damaged),
+                report,
+                is_empty=True,
+            )
         frames, warnings = synchronise(streams, is_lone)
         if request.time is not None:
             frames = _only_frame(streams[0], request.time)

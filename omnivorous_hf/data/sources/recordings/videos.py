@@ -2,7 +2,6 @@
 
 import heapq
 import os
-import re
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -24,6 +23,7 @@ from .streams import Choice, Frames, Picture, Reading, RecordingError, Request, 
 # By content, a file may be a playlist that names other files and hosts.
 FORMATS = "mov,matroska,avi,asf,mpeg,mpegvideo,mpegts,h264,hevc,mjpeg,jpeg_pipe,ogg,flv,nut,yuv4mpegpipe"
 UNORDERED = ("avi", "asf")  # which time their frames in the order of decoding
+OUTER_PARTS = (b"mdat", b"moof", b"moov", bytes(4), b"RIFF", b"\x18\x53\x80\x67")  # the last is Matroska's segment
 USUAL_RATE = 25
 
 
@@ -50,11 +50,10 @@ class Videos:
     def _survey(self, stream: Stream) -> np.ndarray | None:
         """Gives each frame's timestamp in the container's unit, or None if frames can only be counted."""
         with _opened(stream.recording) as video:
-            kind, stamps, end = video.container.format, [], 0
+            kind, stamps = video.container.format, []
             is_unordered = kind.name in UNORDERED
             try:
                 for packet in video.container.demux(video):
-                    end = max(end, (packet.pts or 0) + (packet.duration or 0))
                     if packet.is_corrupt:
                         self.damaged.add(stream.recording)
                     elif packet.size and not packet.is_discard:
@@ -73,7 +72,7 @@ class Videos:
             codec, layout = video.cctx, video.cctx.format
             stream.encoding, stream.size = codec.codec.canonical_name, (codec.width, codec.height)
             stream.pixel = "values" if layout and _is_grey(layout) and _is_deep(layout) else "colour"
-            if _ends_early(stream.recording, video, end * unit + 2 * period):
+            if _ends_early(stream.recording, kind.name.split(",")):
                 self.damaged.add(stream.recording)
         return None if is_unordered else ticks
 
@@ -117,25 +116,24 @@ def _ratio(value: AVRational, otherwise: int) -> Fraction:
     return Fraction(value.numerator, value.denominator) if value else Fraction(otherwise)
 
 
-def _ends_early(path: str, video: av.VideoStream, reached: Fraction) -> bool:
-    """Whether the file says that there is more than the seconds `reached`, or was never finished."""
-    container, names = video.container, video.container.format.name.split(",")
-    if "avi" in names:
-        return not 0 < video.frames * _ratio(video.time_base, 1) <= reached
-    if "matroska" in names and container.duration is None:
-        return True
-    if "matroska" in names:  # sound may outlast the picture
-        tag = re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", video.metadata.get("DURATION", ""))
-        own = sum(float(part) * 60**place for place, part in enumerate(tag.groups()[::-1])) if tag else None
-        return (own or container.duration / av.time_base * (len(container.streams) == 1)) > reached
+def _ends_early(path: str, formats: list[str]) -> bool:
+    """Whether the file's outer parts say that it is longer, or were never finished. FFmpeg passes over that."""
     with open(path, "rb") as file:
         size, place = file.seek(0, os.SEEK_END), 0
-        while "mov" in names and place < size:  # boxes, each with its length; some cameras append other data
+        while place < size and not {"mov", "avi", "matroska"}.isdisjoint(formats):
             file.seek(place)
-            length, name, long_length = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
-            place += max(8, {0: size - place, 1: long_length}.get(length, length))
-            if place > size or (name == b"moof" and place == size):
-                return name in (b"mdat", b"moof", b"moov", bytes(4))
+            start = file.read(16).ljust(16, b"\0")
+            if "mov" in formats:
+                length, name, long_length = struct.unpack(">I4sQ", start)
+                length = {0: size - place, 1: long_length}.get(length, length)
+            elif "avi" in formats:
+                name, length = start[:4], 8 + int.from_bytes(start[4:8], "little")
+            else:  # a length starts with as many zeros as it has further bytes; all ones stand for unknown
+                name, width = start[:4], 9 - start[4].bit_length()
+                length = 4 + width + int.from_bytes(start[4 : 4 + width]) % 2 ** (7 * width)
+            place += max(8, length)
+            if place > size or (name == b"moof" and place == size) or (name == b"RIFF" and length == 8):
+                return name in OUTER_PARTS  # some cameras append data of their own
     return False
 
 

@@ -1,12 +1,13 @@
 """A ROS 1 or ROS 2 bag as streams of frames."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from compression import zstd
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import yaml
 from rosbags.serde import SerdeError
@@ -29,6 +30,7 @@ from .images import decode_image, encoding_of
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 SERIALIZATIONS = ("ros1", "cdr")
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+ZEROS = bytes(64)
 FRAMES_TRIED = 20  # before a topic counts as unreadable
 
 
@@ -98,11 +100,26 @@ class Bag:
                     raise RecordingError(f"{part} is no ROS bag, MCAP file or database. Check the path.", is_empty=True)
                 try:
                     file.seek(len(magic or b""))
-                    yield from readers[magic or b""](file)
+                    yield from _without_torn_end(readers[magic or b""](file), file)
                 except DAMAGE:
                     self.damaged.add(str(self.path))
                 except InputError as error:
                     raise InputError(f"{part} {error}") from None
+
+
+def _without_torn_end(messages: Iterator[Message], file: BinaryIO) -> Iterator[Message]:
+    """After a loss of power, a file may end in zeros that begin within its last message."""
+    last: list[Message] = []
+    try:
+        for message in messages:
+            yield from last
+            last = [message]
+    except DAMAGE:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - len(ZEROS)))
+        is_zeroed = file.read() == ZEROS
+        yield from (message for message in last if not (is_zeroed and message.data.endswith(ZEROS[:4])))
+        raise
+    yield from last
 
 
 @cache
