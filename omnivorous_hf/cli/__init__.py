@@ -21,6 +21,7 @@ from . import (
     push,
     ready,
     register,
+    sample,
     search,
     sweep,
     train,
@@ -28,7 +29,7 @@ from . import (
 from .terminal import TerminalHandler, show
 
 COMPUTING = (ready, register, train, evaluate, embed, search, probe, predict, sweep, export, app, check)
-COMMANDS = (inspect, *COMPUTING, push, import_official)
+COMMANDS = (sample, inspect, *COMPUTING, push, import_official)
 
 
 def build_parser() -> argparse.ArgumentParser:
