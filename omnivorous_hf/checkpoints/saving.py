@@ -9,6 +9,8 @@ from typing import Any
 from ..data.fingerprints import TRAINED
 from ..heads.fitting import FittedHead
 from ..heads.storage import record_training
+from ..matching.refiner.network import Refiner
+from ..matching.refiner.storage import REFINER, load_refiner, save_refiner
 from ..model.modalities import MODALITIES
 from ..model.modeling_omnivorous import OmnivorousDinov2Model
 from ..model.provenance import RECORD, add_modalities
@@ -28,7 +30,8 @@ ADAPTER_CONFIG = f"{ADAPTER}/adapter_config.json"
 def checkpoint_files() -> list[str]:
     """All that a checkpoint may hold, and so all that is ever replaced or pushed."""
     return [
-        *("config.json", "model.safetensors", "preprocessor_config.json", RECORD, TRAINED, CARD, *ENDPOINT_FILES),
+        *("config.json", "model.safetensors", "preprocessor_config.json", RECORD, TRAINED, REFINER, CARD),
+        *ENDPOINT_FILES,
         *(*CODE, "configuration_head.py", "modeling_head.py", ADAPTER_CONFIG, f"{ADAPTER}/adapter_model.safetensors"),
         *(name for modality in MODALITIES for name in picture_names(modality)),
     ]
@@ -38,7 +41,13 @@ def checkpoint_folder(path: Path, overwrite: bool, holds: str = "a model") -> Ou
     return OutputFolder(path, holds, checkpoint_files(), overwrite)
 
 
-def save_encoder(folder: Path, model: OmnivorousDinov2Model, record: dict[str, Any]) -> None:
+def save_encoder(
+    folder: Path, model: OmnivorousDinov2Model, record: dict[str, Any], refiner: Refiner | None = None
+) -> None:
+    """Without a newly tuned `refiner`, the model keeps the one that it has."""
+    if model.provenance:  # a stock model stays one
+        save_refiner(folder / REFINER, refiner or load_refiner(model))
+        model.provenance["refiner"] = True
     if recipe := record.get("recipe"):
         add_modalities(model.provenance, record["modalities"])
         model.provenance["painted_maps"] = recipe["natural_colors"]

@@ -16,6 +16,7 @@ from . import (
     export,
     import_official,
     inspect,
+    match,
     predict,
     probe,
     push,
@@ -28,7 +29,7 @@ from . import (
 )
 from .terminal import TerminalHandler, show
 
-COMPUTING = (ready, register, train, evaluate, embed, search, probe, predict, sweep, export, app, check)
+COMPUTING = (ready, register, train, evaluate, match, embed, search, probe, predict, sweep, export, app, check)
 COMMANDS = (sample, inspect, *COMPUTING, push, import_official)
 
 

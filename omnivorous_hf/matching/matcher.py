@@ -1,65 +1,104 @@
 """Two views, from any sensors, to corresponding points and a homography."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from os import PathLike
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
+from ..model.errors import InputError
 from ..model.files import ImageLike
 from ..model.modalities import PHOTO
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, load_model
-from ..model.resizing import resize_smooth
 from ..utils.devices import Device, get_device
-from .homographies import scaling, transform
-from .views import View
+from .alignment import EXACT, WIDE, align
+from .coarse import PATCHES, PatchEncoder, guess
+from .keypoints import match_keypoints, track
+from .refiner.network import Refiner
+from .refiner.storage import is_tuned_for, load_refiner
+from .views import Correspondences as Correspondences
+from .views import View, Views
 
-
-@dataclass(frozen=True)
-class Correspondences:
-    """`homography` takes the first view's pixels to the second's. Where it is None, `reason` says why."""
-
-    homography: np.ndarray | None = None
-    points: np.ndarray = field(default_factory=lambda: np.empty((0, 2, 2)))  # (n, view, x and y)
-    scores: np.ndarray = field(default_factory=lambda: np.empty(0))
-    reason: str = ""
+MIN_SIDE = 24
+GEOMETRIC = ("depth", "disparity", "seg", "normals", "nocs")  # these never look like another modality
+QUICK_PIXELS, THOROUGH_PIXELS = 400 * 300, 1000 * 750
+ZOOMED = (PATCHES * 2, PATCHES / 3)  # the patches of a wide view and of a narrow one
+PROMISING, SUPPORTED, MAX_SPREAD = 0.5, 0.5, 0.02
 
 
 class Matcher:
-    """Call it on two views. `model` is a name, or a loaded encoder, which is left as it is."""
+    """Call it on two views. `model` is a name, or a loaded encoder, which is left as it is.
+
+    ```python
+    found = Matcher("OUT")("thermal.png", "photo.jpg", modalities=("thermal", "rgb"))
+    ```
+    """
 
     def __init__(
         self, model: str | PathLike | OmnivorousDinov2Model, *, precision: str = "auto", device: Device = None
     ) -> None:
         self.model = load_model(model).to(get_device(device)) if isinstance(model, str | PathLike) else model
+        self.encoder = PatchEncoder(self.model, precision)
+        self.own, self.shipped = (load_refiner(owner).to(self.model.device) for owner in (self.model, None))
 
     def __call__(
         self,
         first: ImageLike,
         second: ImageLike,
-        modalities: tuple[str, str] = (PHOTO, PHOTO),
-        encodings: tuple[str | None, str | None] = (None, None),
+        modalities: Sequence[str] = (PHOTO, PHOTO),
+        encodings: Sequence[str | None] = (None, None),
     ) -> Correspondences:
-        return self.match_views(*map(View.read, (first, second), modalities, encodings, strict=True))
+        return self.match_views(*self.read(first, second, modalities, encodings))
 
-    def match_values(self, first: Tensor, second: Tensor, modalities: tuple[str, str]) -> Correspondences:
+    def read(
+        self, first: ImageLike, second: ImageLike, modalities: Sequence[str], encodings: Sequence[str | None]
+    ) -> Views:
+        if len(modalities) != 2 or len(encodings) != 2:
+            raise InputError("give a modality for each of the two views, such as thermal and rgb.")
+        kinds = map(self.model.processor.modality, modalities)
+        ours, theirs = map(View.read, (first, second), kinds, encodings, strict=True)
+        return ours, theirs
+
+    def match_values(self, first: Tensor, second: Tensor, modalities: Sequence[str]) -> Correspondences:
         """For views that have been read: (channels, height, width), with NaN where a value is missing."""
-        return self.match_views(*map(View, (first, second), modalities, strict=True))
+        kinds = map(self.model.processor.modality, modalities)
+        return self.match_views(*map(View, (first, second), kinds, strict=True))
 
     @torch.no_grad()
     def match_views(self, first: View, second: View) -> Correspondences:
-        pictures = torch.stack([resize_smooth(view.picture(224**2)[0], (224, 224)) for view in (first, second)])
-        blocks = self.model._split(self.model.config.num_hidden_layers * 2 // 3)[0]
-        tokens = blocks(self.model.processor.standardize(pictures.to(self.model.device)))[:, -256:].cpu()
-        ours, theirs = F.normalize(tokens - tokens.mean(1, keepdim=True), dim=2)
-        scores, nearest = (ours @ theirs.T).max(1)
-        grid = np.mgrid[:16, :16][::-1].reshape(2, -1).T
-        homography, inliers = cv2.findHomography(grid * 1.0, grid[nearest] * 1.0, cv2.USAC_MAGSAC, 1)
-        if homography is None:
-            return Correspondences(reason="the views do not show one scene")
-        a, b = (scaling((16, 16), view.size) for view in (first, second))
-        points, kept = np.stack([transform(a, grid), transform(b, grid[nearest])], 1), inliers[:, 0] > 0
-        return Correspondences(b @ homography @ np.linalg.inv(a), points[kept], scores.numpy()[kept])
+        views, modalities = (first, second), {first.modality, second.modality}
+        for name, view in zip(("first", "second"), views, strict=True):
+            if fault := _fault(view):
+                return Correspondences(reason=f"the {name} view is {fault}")
+        may_be_alike = len(modalities) == 1 or modalities.isdisjoint(GEOMETRIC)
+        found = match_keypoints(views, QUICK_PIXELS) if may_be_alike else None
+        if not found and len(modalities) == 1:
+            found = match_keypoints(views, THOROUGH_PIXELS)
+        if not found:
+            refiner = self.own if is_tuned_for(self.own, modalities) else self.shipped
+            found = next(filter(None, (_verified(refiner, views, start) for start in self._starts(views))), None)
+        if not found:
+            return Correspondences(reason="the views do not show one scene, or share too little detail")
+        return track(views, found) if may_be_alike else found
+
+    def _starts(self, views: Views) -> Iterator[np.ndarray]:
+        """Rough homographies, the likeliest first. The rest cost nothing unless they are asked for."""
+        for view in views:
+            self.model.warn_if_untrained(view.modality)
+        yield guess(*map(self.encoder, views))[0].homography
+        zoomed = (guess(*map(self.encoder, views, patches, strict=True))[0] for patches in (ZOOMED, ZOOMED[::-1]))
+        yield from (one.homography for one in zoomed)
+
+
+def _verified(refiner: Refiner, views: Views, start: np.ndarray) -> Correspondences | None:
+    if not (rough := align(refiner, views, start, WIDE)) or rough.support < PROMISING:
+        return None
+    exact = align(refiner, views, rough.match.homography, EXACT)
+    return exact.match if exact and exact.support > SUPPORTED and exact.spread < MAX_SPREAD else None
+
+
+def _fault(view: View) -> str | None:
+    if min(view.size) < MIN_SIDE:
+        return "too small, at {} x {} px".format(*view.size)
+    return "blank" if view.picture(PATCHES * 14**2)[0].std((0, 1)).max() < 1 else None

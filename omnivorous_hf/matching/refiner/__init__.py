@@ -1,0 +1,1 @@
+"""The learned stage that refines the encoder's coarse matches."""
