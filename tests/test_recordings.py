@@ -15,6 +15,7 @@ from conftest import SHARED, needs_shared
 from recorder import MS, START, Recorder, depth, photo, rvl, write_bag, write_video
 
 from omnivorous_hf import read_map
+from omnivorous_hf.cli import main
 from omnivorous_hf.data.sources import Source, load_scenes
 from omnivorous_hf.data.sources.frames import find_frames
 from omnivorous_hf.data.sources.recordings import Origin, cache, origin_of
@@ -328,8 +329,8 @@ def test_depth_that_has_the_colour_cameras_calibration_stays(tmp_path):
 def test_a_real_realsense_bag():
     [row] = rows_of(SHARED / "data/recordings/realsense.bag")
     millimetres = read_map(row["depth"], "depth")
-    # In the photo, the wall shows on both sides of the rucksack's strap and above the circuit board.
-    assert np.nanmedian(millimetres[300:380, 230:245]) < 0.9 * np.nanmedian(millimetres[300:380, 190:205])
+    # In the photo, a hanging bag begins at column 290 of this row, with the wall to its left.
+    assert millimetres[215, 298:310].max() < 1550 < 1750 < millimetres[215, 265:280].min()
     assert np.isfinite(millimetres[:, :30]).mean() > 0.95  # the depth camera's own blind strip is out of view
 
 
@@ -459,6 +460,21 @@ def test_training_on_a_bag_and_one_video(tmp_path, tiny_model, omnivorous):
     assert omnivorous(*arguments, "--data", bag, "--data", video, "--derive", "thermal")[0] == 0
     assert [load_scenes(source).count for source in (bag, Source(video, derive=["thermal"]))] == [6, 5]
     assert omnivorous("evaluate", tmp_path / "out", "--data", bag, "--output", tmp_path / "report")[0] == 0
+
+
+def test_hits_and_predictions_name_the_recording_and_the_time(tmp_path, tiny_model, omnivorous, capsys):
+    bag, index = write_bag(tmp_path / "run", 4), tmp_path / "index.safetensors"
+    video = write_video(tmp_path / "a.mp4", [photo(2), photo(0)])
+    assert omnivorous("embed", tiny_model, bag, "--output", index)[0] == 0
+    assert main(["search", str(index), str(video), "--json"]) == 0
+    assert [(found["query"], found["hits"][0]["path"]) for found in json.loads(capsys.readouterr().out)] == [
+        (f"{video}@0.000000000", f"{bag}#{COLOUR}@1700000000.200000000"),
+        (f"{video}@0.100000000", f"{bag}#{COLOUR}@1700000000.000000000"),
+    ]
+    assert omnivorous("probe", tiny_model, "--task", "depth", "--data", bag, "--output", tmp_path / "head")[0] == 0
+    assert omnivorous("predict", tmp_path / "head", video, "--output", tmp_path / "out")[0] == 0
+    names = sorted(path.name for path in (tmp_path / "out").glob("*.npy"))
+    assert names == ["a-0.000000000.prediction.npy", "a-0.100000000.prediction.npy"]
 
 
 def test_an_address_gives_its_frame_again(tmp_path):

@@ -179,7 +179,9 @@ def _locate(source: Source, purpose: str, wanted: Wanted) -> Scenes:
     if isinstance(location, Mapping):
         name = ",".join(f"{modality}={pattern}" for modality, pattern in location.items())
         if any(map(is_recording_file, location.values())):
-            return from_recordings(name, *takes_by_globs(location), purpose, wanted, bool(source.derive))
+            scenes = from_recordings(name, *takes_by_globs(location), purpose, wanted, bool(source.derive))
+            is_one_split = any(is_named_for_split(Path(video).expanduser()) for video in location.values())
+            return replace(scenes, held=None) if is_one_split else scenes
         globs = {modality: [glob] for modality, glob in location.items()}
         return from_globs(name, Path(), globs, purpose, wanted.modalities)
     path = Path(location).expanduser()

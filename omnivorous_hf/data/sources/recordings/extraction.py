@@ -95,7 +95,7 @@ def _open(take: Take, request: Request, scratch: Path) -> Any:
     module, job, library = (".ros.bags", "a bag", "rosbags") if isinstance(take, Path) else (".videos", "a video", "av")
     try:
         reader = import_module(module, __package__)
-    except ModuleNotFoundError as error:
+    except ImportError as error:
         raise missing_library(f"reading {job}", library, "'omnivorous-hf[recordings]'") from error
     return reader.Bag(take, scratch) if isinstance(take, Path) else reader.Videos(take, request)
 

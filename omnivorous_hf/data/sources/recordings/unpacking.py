@@ -12,6 +12,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ....model.errors import InputError
+from ....model.modalities import get_modality
 from .cache import require_room
 from .origins import ORIGIN, Origin, seconds
 from .streams import Frames, Picture, Reading, Stream
@@ -48,9 +49,7 @@ class Unpacker:
             try:
                 held[scene, stream] = time, (picture := decode())
                 if thins:
-                    waiting[scene][stream] = thumbnail(
-                        picture.values, self.modalities[stream] in ("depth", "disparity")
-                    )
+                    waiting[scene][stream] = thumbnail(picture.values, get_modality(self.modalities[stream]).has_holes)
             except InputError as error:
                 self._note(stream, time, error)
             awaited[scene] -= 1
