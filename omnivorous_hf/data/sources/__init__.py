@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,18 +22,18 @@ from ..transforms.derived import DERIVED
 from .columns import Wanted
 from .folders import from_folder
 from .frames import from_frames
-from .generated.solids import generated_scenes
 from .globs import from_globs, get_layout, parse_assignments, recognise_layout
 from .listing import list_files, refuse_special_file, suffix_of
 from .manifests import MANIFEST_SUFFIXES, from_manifest
-from .matlab import from_matlab
 from .names import Vocabulary
 from .pairing import Clash
 from .recordings.finding import recordings_in, take_at, takes_by_globs
 from .recordings.origins import is_recording_file
 from .recordings.sources import from_recordings
 from .splits import is_held_in_shard, is_named_for_split
-from .tables import BUILDERS, HUB_NAME, Table, from_disk, from_hub, from_shards, from_table
+
+if TYPE_CHECKING:
+    from .tables import Table
 
 type Location = str | PathLike | Mapping[str, str] | Table | Scenes | None
 
@@ -167,6 +168,11 @@ def hold_back(scenes: Scenes, source: Source, purpose: str) -> list[int] | None:
 
 
 def _locate(source: Source, purpose: str, wanted: Wanted) -> Scenes:
+    # These import `datasets`, which is slow, and which finding lone frames does not need.
+    from .generated.solids import generated_scenes
+    from .matlab import from_matlab
+    from .tables import BUILDERS, HUB_NAME, Table, from_hub, from_shards, from_table
+
     location = source.location
     if location is None:
         return generated_scenes(purpose, wanted.modalities)
@@ -205,6 +211,8 @@ def _locate(source: Source, purpose: str, wanted: Wanted) -> Scenes:
 
 
 def _locate_in_folder(root: Path, source: Source, purpose: str, wanted: Wanted) -> Scenes:
+    from .tables import BUILDERS, from_disk, from_shards
+
     if source.layout:
         return from_globs(str(root), root, get_layout(source.layout).globs, purpose, wanted.modalities)
     if (root / "dataset_dict.json").exists() or ((root / "state.json").exists() and any(root.glob("*.arrow"))):

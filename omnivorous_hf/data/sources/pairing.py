@@ -7,8 +7,6 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from datasets import Dataset
 
 from ...model.errors import InputError
 from ...model.modalities import in_table_order
@@ -71,6 +69,9 @@ def from_paths(name: str, listed: list[tuple[str, Views]], held: np.ndarray | No
 
 def from_views(name: str, listed: list[tuple[str, Views]], is_video: bool = False) -> Scenes:
     """The same, however few views a scene has."""
+    import pyarrow as pa
+    from datasets import Dataset
+
     modalities = in_table_order(modality for _, views in listed for modality in views)
     columns = {modality: [views.get(modality) for _, views in listed] for modality in modalities}
     if is_video or len({sequence for sequence, _ in listed}) > 1:
