@@ -7,7 +7,9 @@ from typing import Any
 from .options import add_labelled_data_options, given, labels_from, one_source, positive
 from .terminal import show
 
-TASKS = "retrieval (the default), depth, segmentation, normals, classification, transfer, correspondence, or all"
+TASKS = (
+    "retrieval (the default), depth, segmentation, normals, classification, transfer, correspondence, matching or all"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from ..evaluation.matching import matching_lines
     from ..evaluation.places import summary_lines
     from ..evaluation.run import PAGE, evaluate
 
@@ -44,6 +47,8 @@ def run(options: argparse.Namespace) -> None:
     for row in metrics.get("tasks", ()):
         name, (low, high) = "{task}, {head}, from {input}: {metric}".format(**row), row["change_interval"]
         print(f"{name:52} {row['teacher']:7.4g}  {row['student']:7.4g}  {low:+.3g} to {high:+.3g}")
+    for line in matching_lines(metrics.get("matching", [])):
+        print(line)
     show(f"Report: {Path(options.output) / PAGE}")
 
 

@@ -30,13 +30,14 @@ from ..utils.outputs import OutputFolder
 from .correspondence import correspondence_rows
 from .features import SIZE, Example, both_to_low_precision, extract_features, teacher_galleries
 from .heads import head_metrics
+from .matching import matching_rows
 from .metrics import Metrics, compute_metrics, fidelity, keep_better
 from .places import JSON, PAGE, RADIUS, evaluate_places
 from .plain import PLAIN, plain_picture
 from .probes import Row, probe_rows, split_examples
 from .report import render_report
 
-CHOICES = ("retrieval", *TASKS, "transfer", "correspondence")
+CHOICES = ("retrieval", *TASKS, "transfer", "correspondence", "matching")
 FIDELITY_SCENES, MIN_UNSEEN = 64, 5
 
 logger = logging.getLogger(__name__)
@@ -104,7 +105,7 @@ def _encoder_metrics(
 ) -> tuple[Metrics, list[Example]]:
     scenes = find_scenes(source, split)
     chosen = _choose_tasks(tasks, scenes, labels)
-    if chosen & {"retrieval", "correspondence"}:
+    if chosen & {"retrieval", "correspondence", "matching"}:
         require_usable(scenes, source)
     examples = {
         name: split_examples(source, get_task(name, "linear" if name == "classification" else head), labels, max_scenes)
@@ -136,6 +137,8 @@ def _encoder_metrics(
         "tasks": _probe(student, frozen, examples, head, "transfer" in chosen, precision),
     }
     exact = _exact_fidelity(student, frozen, scenes, max_scenes) if "retrieval" in chosen else {}
+    if "matching" in chosen:
+        metrics["matching"] = matching_rows(student, scenes, max_scenes, precision)
     both_to_low_precision(student, frozen, precision)
     shown: list[Example] = []
     if "retrieval" in chosen:
@@ -194,7 +197,14 @@ def _choose_tasks(tasks: Iterable[str], scenes: Scenes, labels: Labels) -> set[s
         raise InputError(f"unknown task {min(unknown)!r}. Choose from {', '.join(CHOICES)} or all.")
     dense = {name for name, task in TASKS.items() if {PHOTO, task.label_modality} <= set(scenes.modalities)}
     if "all" in names:
-        names |= {"retrieval", "transfer", "correspondence", *dense, *(["classification"] if labels.is_table else [])}
+        names |= {
+            "retrieval",
+            "transfer",
+            "correspondence",
+            "matching",
+            *dense,
+            *(["classification"] if labels.is_table else []),
+        }
     elif "transfer" in names and not names & TASKS.keys():
         names |= dense or {"depth"}
     if labels.location and not labels.is_table and len(names & TASKS.keys()) != 1:
