@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +18,8 @@ TIMES = ("timestamp", "time", "stamp", "t", "ts", "sec", "secs", "seconds")
 _MATRIX = [f"m{row}{column}" for row in range(3) for column in range(4)]
 _QUATERNION = ["x", "y", "z", "qx", "qy", "qz", "qw"]
 _ROTATION = [name for row, axis in enumerate("xyz") for name in (f"r{row}0", f"r{row}1", f"r{row}2", axis)]
+_POSE_COLUMNS = (_MATRIX, _QUATERNION, _ROTATION)
+_MISSING = ("", "na", "n/a", "#n/a", "null", "none")
 _UNHEADED = {7: _QUATERNION, 12: _MATRIX, 16: [*_MATRIX, "m30", "m31", "m32", "m33"]}
 FORMS = "Give a TUM or KITTI file, or the columns name (or time) and m00 to m23 (or x, y, z, qx, qy, qz, qw)."
 
@@ -30,17 +31,19 @@ class PoseFile(NamedTuple):
 
 
 def read_poses(path: Path) -> PoseFile:
-    header, rows = _table(path)
-    width = len(next(iter(rows.values())))
-    columns = _columns(path, header, width)
-    wanted = next(names for names in (_MATRIX, _QUATERNION, _ROTATION) if {*names} <= columns.keys())
+    above, rows = _table(path)
+    columns, width = _columns(path, above, len(_trimmed(next(iter(rows.values())))))
+    wanted = next(names for names in _POSE_COLUMNS if {*names} <= columns.keys())
     places, numbers = [columns[name] for name in (*wanted, "m30", "m31", "m32") if name in columns], []
     for line, row in rows.items():
-        if len(row) != width or None in (found := [_number(row[place] or "nan") for place in places]):
+        if len(row) <= max(places) or any(row[width:]):
+            raise InputError(f"{path}, line {line}: has {len(_trimmed(row))} cells, not {width}. Mend or remove it.")
+        row += [""] * (width - len(row))
+        numbers.append([math.nan if row[place].lower() in _MISSING else _number(row[place]) for place in places])
+        if None in numbers[-1]:
             raise InputError(
-                f"{path}, line {line}: is not {width} cells with a pose's numbers, as the first is. Mend it."
+                f"{path}, line {line}: {row[places[numbers[-1].index(None)]]!r:.40} is no number. Mend it."
             )
-        numbers.append(found)
     values, last_row = np.split(np.array(numbers, float), [len(wanted)], axis=1)
     if (np.abs(last_row[np.isfinite(last_row)]) > 1e-3).any():
         raise InputError(f"{path}: a matrix does not end in 0, 0, 0, 1. Write it row by row.")
@@ -54,8 +57,8 @@ def read_poses(path: Path) -> PoseFile:
     return PoseFile(poses, None if name is None else [_name(row[name]) for row in rows.values()], times)
 
 
-def _table(path: Path) -> tuple[list[str], dict[int, list[str]]]:
-    """The header, which may be empty, and the rows of poses by their lines."""
+def _table(path: Path) -> tuple[list[list[str]], dict[int, list[str]]]:
+    """What may be the header, from the bottom up; and the rows of poses by their lines."""
     refuse_special_file(path)
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path.")
@@ -65,33 +68,35 @@ def _table(path: Path) -> tuple[list[str], dict[int, list[str]]]:
         first = next((line for line, row in enumerate(table[:100]) if _is_pose(row)), None)
         if first is None:
             continue
-        above = (row for row in reversed(table[:first]) if sum(map(bool, row)) >= FEWEST_NUMBERS)
-        header = next(above, [])
-        header = (
-            header[1:] if header[:1] == ["#"] and len(header) > len(table[first]) - (not table[first][-1]) else header
-        )
-        rows = {line: [cell.strip() for cell in row] for line, row in enumerate(table[first:], first + 1)}
-        # Blank lines, comments, a note below the table and a repeated header.
-        rows = {n: row for n, row in rows.items() if sum(map(bool, row)) > 2 and row[0][:1] != "#" and row != header}
-        width = len(_trimmed(rows[first + 1]))
-        return _trimmed(header), {line: row[:width] + _trimmed(row[width:]) for line, row in rows.items()}
+        above = [row for row in reversed(table[:first]) if sum(map(bool, row)) >= FEWEST_NUMBERS]
+        # Not blank lines, comments, a note below the table or a repeated header.
+        return above, {
+            line: [cell.strip() for cell in row]
+            for line, row in enumerate(table[first:], first + 1)
+            if sum(map(bool, row)) > 2 and not row[0].startswith("#") and row not in above
+        }
     raise InputError(f"{path} holds no poses. {FORMS}")
 
 
-def _columns(path: Path, header: Sequence[str], width: int) -> dict[str, int]:
-    columns = {_column_name(cell): place for place, cell in enumerate(header[:width])}
-    for letter in "mr":  # counted from 1
-        if f"{letter}11" in columns and f"{letter}00" not in columns:
-            pattern = re.compile(rf"{letter}\d\d")
-            columns = {f"{k[0]}{int(k[1:]) - 11:02}" if pattern.fullmatch(k) else k: v for k, v in columns.items()}
-    if any({*names} <= columns.keys() for names in (_MATRIX, _QUATERNION, _ROTATION)):
-        return columns
+def _columns(path: Path, above: list[list[str]], width: int) -> tuple[dict[str, int], int]:
+    """The place of each column, from a header or else from their number; and that number."""
+    # A comment counts only right above the poses, as TUM's does.
+    headers = [row[row[0] == "#" and len(_trimmed(row)) > width :] for row in above[:1]]
+    titles = [_trimmed(row) for row in above if not row[0].startswith("#")]
+    for header in headers + titles:
+        columns = {_column_name(cell): place for place, cell in enumerate(header)}
+        for letter in "mr":
+            if f"{letter}11" in columns and f"{letter}00" not in columns:  # counted from 1
+                is_entry = re.compile(rf"{letter}\d\d").fullmatch
+                columns = {f"{letter}{int(k[1:]) - 11:02}" if is_entry(k) else k: v for k, v in columns.items()}
+        if any({*names} <= columns.keys() for names in _POSE_COLUMNS):
+            return columns, max(len(_trimmed(header)), width)
     names = _UNHEADED.get(width) or (width - 1 in _UNHEADED and ["time", *_UNHEADED[width - 1]])
-    is_named = header and not header[0].startswith("#") and len(header) == width and not header[-1].isdigit()
-    if is_named or not names:
-        found = f"the columns {', '.join(header)[:200]}" if is_named else f"{width} cells in a row"
+    named = next((row for row in titles if len(row) >= width and not row[-1].isdigit()), None)
+    if named or not names:
+        found = f"the columns {', '.join(named)[:200]}" if named else f"{width} cells in a row"
         raise InputError(f"{path}: cannot tell a pose from {found}. {FORMS}")
-    return {name: place for place, name in enumerate(names)}
+    return {name: place for place, name in enumerate(names)}, width
 
 
 def _column_name(cell: str) -> str:
