@@ -13,7 +13,7 @@ from PIL import Image
 from recorder import write_video
 
 from omnivorous_hf import Index, InputError, embed, search
-from omnivorous_hf.data.sources.generated import synthetic
+from omnivorous_hf.data.sources.generated.solids import generate_scene
 from omnivorous_hf.evaluation.places import evaluate_places, place_metrics
 from omnivorous_hf.indexing.poses import poses_of
 
@@ -142,12 +142,12 @@ def test_a_format_1_index_takes_new_rows_and_ranks_by_cosine(tmp_path):
 
 
 def test_confidence_tells_a_mapped_place_from_another(tmp_path):
-    photos = [synthetic.generate_scene(seed)["rgb"] for seed in range(10)]
-    for number, photo in enumerate(photos[:7]):
-        Image.fromarray(photo[:140, :140]).save(tmp_path / f"{number}.png")
-    index = embed(REAL_MODEL, tmp_path, tmp_path / "index", size=140)
-    found = [hits[0] for hits in search(index, [photo[20:, 20:] for photo in photos[4:]])]
-    assert [Path(hit.path).stem for hit in found[:3]] == ["4", "5", "6"]
+    photos = [generate_scene(seed)["rgb"] for seed in range(8)]
+    for number, photo in enumerate(photos[:5]):
+        Image.fromarray(photo[:190, :190]).save(tmp_path / f"{number}.png")
+    index = embed(REAL_MODEL, tmp_path, tmp_path / "index")
+    found = [hits[0] for hits in search(index, [photo[30:, 25:] for photo in photos[2:]])]
+    assert [Path(hit.path).stem for hit in found[:3]] == ["2", "3", "4"]
     assert [hit.confidence > 0.5 for hit in found] == [True] * 3 + [False] * 3
 
 

@@ -19,9 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ..indexing.run import search
+    from ..indexing.run import Hits, search
 
-    found = search(modality=options.modality, **given(options, "json", "modality"))
+    query = options.query[0] if len(options.query) == 1 else options.query
+    found = search(query=query, modality=options.modality, **given(options, "json", "query", "modality"))
+    found = [found] if isinstance(found, Hits) else found
     is_lone = len(found) == 1
     if options.json:
         answers = [{"query": hits.query, "hits": [hit.to_dict() for hit in hits]} for hits in found]

@@ -24,7 +24,6 @@ from ..indexing.layouts import pack
 from ..indexing.poses import poses_of
 from ..model.errors import InputError
 from ..model.modalities import PHOTO, get_modality
-from ..model.modeling_omnivorous import load_model
 from ..model.provenance import load_sensors
 from ..utils.devices import Device
 from ..utils.outputs import OutputFolder
@@ -91,7 +90,7 @@ def evaluate_places(
         places[name] = place_metrics(*np.array(outcomes, float).reshape(-1, 4).T)
     if not any(figures["revisits"] for figures in places.values()):
         logger.warning("No later frame is within %g and %g degrees of a mapped one. See --radius.", radius, DEGREES)
-    trained_on = bool(unseen_scenes(scenes, load_trained(load_model(model)), max_scenes)[2])
+    trained_on = bool(unseen_scenes(scenes, load_trained(encoder.model), max_scenes)[2])
     metrics = {"model": str(model), "data": scenes.name, "trained_on": trained_on, "skipped": unreadable.problems}
     metrics |= {"map": {"modality": first, "frames": len(index.rows)}, "radius": radius, "degrees": DEGREES}
     metrics["places"] = places
