@@ -1,6 +1,7 @@
 """One camera's transform from the matches of many frames, and the frames that need one of their own."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from typing import Self
 
 import cv2
@@ -9,13 +10,14 @@ import numpy as np
 from ..data.cameras.calibration import Size, same_aspect, scaling
 from ..data.cameras.rig import Fit
 from ..data.cameras.warping import transformed
-from .edges import CLEAR, PATCHES
+from .edges import CLEAR, PATCHES, correction
 from .matcher import Correspondences
 from .pairs import Pair
 
-AGREEING, INLIER, MISFIT = 1 / 2, 1 / 4, 1 / 3  # in patches
+AGREEING, INLIER = 1 / 2, 1 / 4  # in patches
 BETTER = 1.25  # by this factor, edges must favour a frame's own transform
-RIGID_SHARE, STRAY_SHARE, PARALLAX_SHARE = 0.6, 0.05, 0.15
+WORTHWHILE, ROUNDS = 1.01, 3
+RIGID_SHARE, STRAY_SHARE, PARALLAX_SHARE = 0.6, 0.05, 0.1
 
 type Match = tuple[Pair, Correspondences]
 
@@ -30,34 +32,49 @@ class Consensus:
 
     @classmethod
     def of(cls, matches: list[Match], sizes: tuple[Size, Size]) -> Self:
-        """From the largest group of frames that agree. Each of `matches` has a homography."""
+        """From the largest group of frames that agree. At least one of `matches` has a homography."""
+        matched = [match for match in matches if match[1].homography is not None]
 
         def resizings(pair: Pair) -> list[np.ndarray]:
             return list(map(scaling, pair.sizes, sizes, strict=True))
 
         def group(candidate: Consensus) -> list[Match]:
-            return [(pair, found) for pair, found in matches if candidate.is_near(pair, found)]
+            return [(pair, found) for pair, found in matched if candidate.is_near(pair, found)]
 
         owns = (
             cls(first @ found.homography @ np.linalg.inv(second), sizes)
-            for pair, found in matches
+            for pair, found in matched
             for first, second in [resizings(pair)]
         )
         best = max(owns, key=lambda own: len(group(own)))
         for _ in range(2):
             points = [
                 (transformed(second, found.points[:, 0]), transformed(first, found.points[:, 1]))
-                for pair, found in group(best) or matches
+                for pair, found in group(best) or matched
                 for first, second in [resizings(pair)]
             ]
             ours, theirs = map(np.concatenate, zip(*points, strict=True))
             pooled = cv2.findHomography(ours, theirs, cv2.USAC_MAGSAC, INLIER * min(sizes[0]) / PATCHES)[0]
             best = best if pooled is None else cls(pooled, sizes)
-        # Views that are registered already stay exactly as they are.
-        candidates, pairs = (cls(scaling(sizes[1], sizes[0]), sizes), best), [pair for pair, _ in matches]
-        plain, fitted = (np.mean([pair.agreement(each.stretched(pair)) for pair in pairs]) for each in candidates)
-        best = candidates[0] if plain > max(CLEAR, fitted) else best
-        return cls(best.homography, sizes, sum(best.suits(*match) for match in matches) >= RIGID_SHARE * len(matches))
+        # Views that are registered already stay exactly as they are, and exact points are not overruled.
+        pairs, plain = [pair for pair, _ in matches], cls(scaling(sizes[1], sizes[0]), sizes)
+        if (polished := best.polished(pairs)).agreement(pairs) > WORTHWHILE * best.agreement(pairs):
+            best = polished
+        if WORTHWHILE * plain.agreement(pairs) > max(CLEAR, best.agreement(pairs)):
+            best = plain
+        return cls(best.homography, sizes, sum(best.suits(*match) for match in matched) >= RIGID_SHARE * len(matched))
+
+    def polished(self, pairs: list[Pair]) -> Self:
+        """Moved to where the edges of all frames line up best, those that could not be matched too."""
+        small = Counter(pair.small for pair in pairs).most_common(1)[0][0]
+        alike, to_small, best = [pair for pair in pairs if pair.small == small], scaling(self.sizes[0], small), self
+        for _ in range(ROUNDS):
+            step = correction([pair.fields(best.stretched(pair)) for pair in alike])
+            best = replace(best, homography=np.linalg.inv(to_small) @ step @ to_small @ best.homography)
+        return best if best.agreement(pairs) > CLEAR / 2 else self
+
+    def agreement(self, pairs: list[Pair]) -> float:
+        return float(np.mean([pair.agreement(self.stretched(pair)) for pair in pairs]))
 
     def stretched(self, pair: Pair) -> np.ndarray:
         return scaling(self.sizes[0], pair.sizes[0]) @ self.homography @ scaling(pair.sizes[1], self.sizes[1])
@@ -103,5 +120,5 @@ class Consensus:
             tried=len(matches),
             matched=len(matched),
             agreeing=sum(self.suits(*match) for match in matched),
-            parallax=sum(misfit > MISFIT for misfit in misfits) > max(2, PARALLAX_SHARE * len(misfits)),
+            parallax=sum(misfits) > max(2, PARALLAX_SHARE * len(misfits)),
         )

@@ -21,6 +21,7 @@ PATCH = SIDE // PATCHES
 CLEAR = 0.12  # unrelated photos correlate by less; the views of a scene, by 0.15 to 0.45
 CLOSE, SIGNIFICANT = 1 / 5, 7  # in patches, and in standard deviations
 SUBPIXELS, DRIFT_COST = 4, 0.05
+REACH, FINE = 3, 15  # of `correction`: in pixels, and its steps in one
 ZOOMS = [(2 ** (x / 7), 2 ** (y / 7)) for x, y in product(range(-7, 5), repeat=2) if abs(x - y) <= 3]
 
 type Fields = Sequence[tuple[np.ndarray, np.ndarray]]  # of two views, for each scene
@@ -88,6 +89,22 @@ def best_zoom(fields: Fields) -> tuple[Peak, float]:
         peaks.append(Peak(float(surface.max()), float(np.linalg.norm(moves, axis=1).mean() * PATCHES / size.min())))
         unmoved = float(surface[np.ix_((-1, 0, 1), (-1, 0, 1))].max()) if zoom == (1, 1) else unmoved
     return max(peaks), unmoved
+
+
+def correction(fields: Fields) -> np.ndarray:
+    """The small homography that lays the second fields best on the first, in all these scenes at once."""
+    first, second = (np.concatenate(views, axis=2) for views in zip(*fields, strict=True))
+    (height, width), shifts = first.shape[:2], list(product(range(2 * REACH + 1), repeat=2))
+    first = np.pad(first, ((REACH, REACH), (REACH, REACH), (0, 0)))
+    products = (np.einsum("hwc,hwc->hw", first[y : y + height, x : x + width], second) for y, x in shifts)
+    volume = np.dstack([cv2.GaussianBlur(plane, (0, 0), PATCH) for plane in products])
+    spots = np.array(list(product(range(PATCH, width - 1, PATCH), range(PATCH, height - 1, PATCH))))
+    surfaces = volume[spots[:, 1], spots[:, 0]].reshape(len(spots), 2 * REACH + 1, -1)
+    fine = np.stack([cv2.resize(one, None, fx=FINE, fy=FINE, interpolation=cv2.INTER_LANCZOS4) for one in surfaces])
+    strengths, (y, x) = fine.max((1, 2)), np.divmod(fine.reshape(len(spots), -1).argmax(1), fine.shape[2])
+    moved, clear = spots + (np.c_[x, y] + 0.5) / FINE - 0.5 - REACH, strengths > strengths.max() / 4
+    found = cv2.findHomography(spots[clear], moved[clear], cv2.LMEDS)[0] if clear.sum() > 8 else None
+    return np.eye(3) if found is None else found
 
 
 def laid_fields(first: np.ndarray, second: np.ndarray, homography: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

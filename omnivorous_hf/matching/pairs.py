@@ -7,10 +7,11 @@ import numpy as np
 from torch import Tensor
 
 from ..data.cameras.calibration import Size, scaling
-from ..data.cameras.warping import corners, transformed
+from ..data.cameras.warping import corners, size_of, transformed
 from .edges import PATCHES, best_shift, correlation, laid_fields, thumbnail, thumbnail_size
 
-CLEAR_IN_A_PART = 0.3
+CLEAR_IN_A_PART, FAR_BETTER = 0.25, 2.5
+MISFIT = 1 / 3  # in patches
 
 
 @dataclass(frozen=True)
@@ -27,24 +28,32 @@ class Pair:
         return cls(sizes, (thumbnail(ours, first, size), thumbnail(theirs, second, size)))
 
     @property
+    def small(self) -> Size:
+        return size_of(self.thumbnails[0])
+
+    @property
     def stretching(self) -> np.ndarray:
         """The homography of views that are registered."""
         return scaling(self.sizes[1], self.sizes[0])
 
     def fields(self, homography: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        small = self.thumbnails[0].shape[1::-1]
-        return laid_fields(*self.thumbnails, scaling(self.sizes[0], small) @ homography @ scaling(small, self.sizes[1]))
+        between = scaling(self.sizes[0], self.small) @ homography @ scaling(self.small, self.sizes[1])
+        return laid_fields(*self.thumbnails, between)
 
     def agreement(self, homography: np.ndarray) -> float:
         return correlation(*self.fields(homography))
 
-    def misfits(self, homography: np.ndarray) -> list[float]:
-        """In patches: how far each part of the frame is still off, for the parts whose edges show it clearly."""
-        tiles = (
-            [tile for half in np.array_split(field, 2) for tile in np.array_split(half, 3, axis=1)]
+    def misfits(self, homography: np.ndarray) -> list[bool]:
+        """For each sixth of the frame whose edges match clearly: whether they do so far better elsewhere."""
+        parts = (
+            [part for half in np.array_split(field, 2) for part in np.array_split(half, 3, axis=1)]
             for field in self.fields(homography)
         )
-        return [peak.distance for peak in map(best_shift, *tiles, strict=True) if peak.strength > CLEAR_IN_A_PART]
+        return [
+            peak.distance > MISFIT and peak.strength > FAR_BETTER * best_shift(*fields, reach=1).strength
+            for fields in zip(*parts, strict=True)
+            if (peak := best_shift(*fields)).strength > CLEAR_IN_A_PART
+        ]
 
     def distance(self, one: np.ndarray, other: np.ndarray) -> float:
         """In patches: how far apart two homographies put the middles of the four quarters of the second view."""

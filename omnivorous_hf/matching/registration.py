@@ -114,7 +114,7 @@ class Registration:
                 f"{scenes.modalities[0]}{reason}. Check the pairs with `omnivorous inspect`, try a model that was "
                 f"trained on this sensor, or leave it out with --modalities."
             )
-        return Consensus.of(matched, (sizes[scenes.modalities[0]], sizes[camera]))
+        return Consensus.of(matches, (sizes[scenes.modalities[0]], sizes[camera]))
 
     def _find_followers(self, drawn: list[str]) -> dict[str, str]:
         """For each of these views, the camera whose frames it lines up with as they are stored."""
