@@ -1,6 +1,7 @@
 """The `omnivorous` command. Each command imports its heavy parts only when it runs."""
 
 import argparse
+import gc
 import logging
 import signal
 import sys
@@ -47,6 +48,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
+    if options.command in ("search", "predict", "match", "embed"):
+        gc.set_threshold(1_000_000)  # or the collector scans the imports' objects again and again
     _set_up_messages()
     try:
         next(command for command in COMMANDS if _name(command) == options.command).run(options)

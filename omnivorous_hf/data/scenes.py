@@ -2,16 +2,14 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from datasets import Dataset, IterableDataset, config
-from datasets.utils.file_utils import xopen
 from torch import Tensor
 
 from ..model.errors import InputError, first_line
@@ -23,6 +21,9 @@ from .cameras.calibration import same_aspect
 from .cameras.rig import Rig, load_rig
 from .cameras.warping import size_of
 from .transforms.derived import derive
+
+if TYPE_CHECKING:  # `datasets` is slow to import, and `search` and `predict` need none of it
+    from datasets import Dataset, IterableDataset
 
 ARCHIVES = ("zip://", "tar://", "gzip://")
 SEQUENCE = "sequence"
@@ -73,7 +74,7 @@ class Scenes:
     @property
     def count(self) -> int | None:
         """None for a stream."""
-        return len(self.rows) if isinstance(self.rows, Dataset) else None
+        return len(self.rows) if isinstance(self.rows, Sized) else None
 
     @property
     def identity(self) -> str:
@@ -225,6 +226,9 @@ def with_bytes(cell: Any) -> Any:
     path = (cell["bytes"] is None and cell["path"]) if isinstance(cell, dict) else cell
     if not isinstance(path, str) or "://" not in path:
         return cell
+    from datasets import config
+    from datasets.utils.file_utils import xopen
+
     *archives, origin = path.split("::")
     is_allowed = "://" not in origin or origin.startswith(("hf://", f"{config.HF_ENDPOINT}/"))
     if not (is_allowed and all(archive.startswith(ARCHIVES) for archive in archives)):

@@ -11,8 +11,8 @@ from ..data.cameras.calibration import Size, same_aspect, scaling
 from ..data.cameras.rig import Fit
 from ..data.cameras.warping import transformed
 from .edges import CLEAR, PATCHES, correction
-from .matcher import Correspondences
 from .pairs import Pair
+from .views import Correspondences
 
 AGREEING, INLIER = 1 / 2, 1 / 4  # in patches
 BETTER = 1.25  # by this factor, edges must favour a frame's own transform

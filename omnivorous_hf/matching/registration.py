@@ -20,8 +20,9 @@ from ..model.errors import InputError
 from ..model.reading import channels_first
 from .consensus import Consensus, Match
 from .edges import SIGNIFICANT, best_zoom, edge_field, lines_up, thumbnail_size
-from .matcher import Correspondences, Matcher
+from .matcher import Matcher
 from .pairs import Pair
+from .views import Correspondences
 
 DRAWN = ("seg", "normals", "nocs")  # usually made from a camera's frames, and then moved exactly as those are
 FEWEST_MATCHED = 0.1  # of the frames; fewer may be chance

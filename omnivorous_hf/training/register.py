@@ -7,12 +7,12 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from ..checkpoints.matchers import load_matcher
 from ..data.cameras.applying import frames_folder, write_registered
 from ..data.cameras.rig import Rig, load_rig
 from ..data.scenes import Scenes
 from ..data.sources import Location, Source, as_sources, load_scenes
 from ..matching.contact_sheet import draw_sheet
-from ..matching.matcher import Matcher as load_matcher
 from ..matching.registration import Registration
 from ..model.errors import InputError
 from ..model.modalities import get_modality
