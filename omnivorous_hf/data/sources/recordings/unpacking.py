@@ -3,7 +3,8 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tqdm.auto import tqdm
 
 from ....model.errors import InputError
 from ....model.modalities import get_modality
+from ....utils.prefetching import count_threads
 from .cache import require_room
 from .origins import ORIGIN, Origin, seconds
 from .streams import Frames, Picture, Reading, Stream
@@ -31,7 +33,7 @@ class Unpacker:
     modalities: Mapping[Stream, str]
     lay: Callable[[np.ndarray], np.ndarray] | None  # what brings depth into the colour camera
     modified: int  # the time to give the files, so that they are the same whenever they are made
-    scenes: dict[int, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))  # a file by modality
+    scenes: dict[int, dict[str, str]] = field(default_factory=dict)  # a file by modality
     problems: list[str] = field(default_factory=list)
     thinned: int = 0
 
@@ -39,6 +41,14 @@ class Unpacker:
         for stream, modality in self.modalities.items():
             (self.folder / modality).mkdir(parents=True)
             (self.folder / modality / ORIGIN).write_text(json.dumps([stream.recording, stream.topic]))
+        # Projecting and encoding take longer than reading.
+        with ThreadPoolExecutor(threads := count_threads()) as pool:
+            kept = self._kept(readings, frames, thins)
+            for _ in pool.map(lambda frame: self._write(*frame), kept, buffersize=2 * threads):
+                pass
+
+    def _kept(self, readings: Iterable[Reading], frames: Frames, thins: bool) -> Iterator[tuple]:
+        """Arguments for `_write`, as each scene is complete and found to be new."""
         awaited = np.bincount(np.concatenate([scenes[scenes >= 0] for scenes in frames.values()]))
         waiting: dict[int, dict[Stream, np.ndarray]] = defaultdict(dict)  # thumbnails, by scene
         held: dict[tuple[int, Stream], tuple[int, Picture]] = {}
@@ -59,10 +69,11 @@ class Unpacker:
                     self._drop(scene, held)
                 else:
                     last |= small
-            for key in [key for key in held if not awaited[key[0]]] or list(held)[:-FRAMES_HELD]:
+            for key in [key for key in held if not awaited[key[0]]]:
+                yield *key, *held.pop(key)
+            for key in list(held)[:-FRAMES_HELD]:  # at once, as it may have to be removed again
                 self._write(*key, *held.pop(key))
-        for key, frame in held.items():
-            self._write(*key, *frame)
+        yield from ((*key, *frame) for key, frame in held.items())
 
     def _drop(self, scene: int, held: dict[tuple[int, Stream], tuple[int, Picture]]) -> None:
         self.thinned += 1
@@ -89,7 +100,7 @@ class Unpacker:
         else:
             path.write_bytes(file)
         os.utime(path, ns=(self.modified, self.modified))
-        self.scenes[scene][modality] = path.name
+        self.scenes.setdefault(scene, {})[modality] = path.name
 
     def _note(self, stream: Stream, time: int, error: InputError) -> None:
         self.problems.append(f"{Origin(stream.recording, stream.topic, time)}: {error}")
