@@ -2,6 +2,7 @@ from .checkpoints.flax import import_official as import_official
 from .data.labelled import Labels as Labels
 from .data.sources import Source as Source
 from .data.sources import load_scenes as load_scenes
+from .data.sources.generated.sample import sample as sample
 from .evaluation.evaluate_metric import Retrieval as Retrieval
 from .evaluation.run import evaluate as evaluate
 from .exporting.run import export as export
