@@ -54,6 +54,7 @@ class Recipe:
         _STAGES, "the picture sizes, each until a share of the run or a step", min_length=1
     )
     final_size: Size | None = _setting(None, "train the last tenth at this size, such as 448")
+    refiner_share: float = _setting(0.04, "the share of the run that tunes the refiner of matches", ge=0, le=0.9)
     group_by_source: bool = _setting(True, "draw each source in runs, and compare its scenes among themselves")
     seed: int = _setting(0, "of every random choice", ge=0, lt=2**32)
 
@@ -117,7 +118,12 @@ class Recipe:
 
 
 # The ready model has already moved from the teacher, so a run from it holds photos more firmly, unless told otherwise.
-WARM_DEFAULTS: dict[str, Any] = {"photo_cls_emphasis": 7.0, "distort_every": 4}
+# It has also learnt what the smallest pictures can teach.
+WARM_DEFAULTS: dict[str, Any] = {
+    "photo_cls_emphasis": 7.0,
+    "distort_every": 4,
+    "stages": (Stage(140, until_share=0.7, until_step=800), Stage(196, until_step=1600), Stage(224)),
+}
 
 
 def meaning_of(setting: str) -> str:

@@ -71,7 +71,7 @@ class StateFile:
 
 
 # For each setting that is newer than state format 1, the value that trains as runs did before it existed.
-BEFORE_ADDED: Settings = {"cold_start": True, "group_by_source": False, "gap_shrinkage": 0.0}
+BEFORE_ADDED: Settings = {"cold_start": True, "group_by_source": False, "gap_shrinkage": 0.0, "refiner_share": 0.0}
 
 
 class OpenedRun(NamedTuple):
@@ -79,6 +79,11 @@ class OpenedRun(NamedTuple):
     stored: Settings  # of the run to go on with; empty for a new one
     finished: dict[str, Any] | None = None  # its record
     ready: Adapter | None = None  # what it began with
+
+    @property
+    def is_from_before_hold_out(self) -> bool:
+        """Such a run trained on all of a source with no split."""
+        return bool(self.stored) and "frames_digest" not in self.stored
 
 
 def open_run(path: Path, overwrite: bool, resume: bool) -> OpenedRun:
@@ -107,23 +112,17 @@ def require_same(stored: Settings, given: Settings, path: Path) -> None:
     differing = [key for key in given if key in stored and stored[key] != given[key]]
     if "data_digest" in differing:
         differing = [key for key in differing if key != "frames_digest"]
-    differences = [
-        "the frames have changed"
-        if key == "frames_digest"
-        else f"{key.removesuffix('_digest')} is another"
-        if key.endswith("_digest")
-        else f"{key} was {stored[key]} and is {given[key]}"
-        for key in differing
-    ]
+    named = {key: f"{key.removesuffix('_digest')} is another" for key in given if key.endswith("_digest")}
+    named["frames_digest"] = "the frames have changed"
+    differences = [named.get(key, f"{key} was {stored[key]} and is {given[key]}") for key in differing]
     if differences:
         listed = "; ".join(differences)
         raise InputError(f"{path} is from other settings: {listed}. Restore them, or choose another --output.")
 
 
-def digests(sources: list[Scenes], model: str, teacher: str | None, trained: set[int]) -> dict[str, Any]:
-    """Enough to tell one run's inputs from another's, and no path. Adds the frames that it reads to `trained`."""
+def digests(sources: list[Scenes], model: str, teacher: str | None) -> tuple[dict[str, Any], set[int]]:
+    """Enough to tell one run's inputs from another's, and no path; and the digests of the frames read for that."""
     contents, frames = zip(*map(fingerprint, sources), strict=True)
-    trained.update(*frames)
     data = [(s.identity, s.count, s.modalities, s.weight, s.encodings) for s in sources]
     derived = "".join(name for scenes in sources for name in scenes.derived)
     return {
@@ -131,4 +130,4 @@ def digests(sources: list[Scenes], model: str, teacher: str | None, trained: set
         "frames_digest": xxh128_hexdigest("".join(contents).encode()),
         "model_digest": weights_digest(model),
         "teacher_digest": teacher and weights_digest(teacher),
-    }
+    }, set().union(*frames)

@@ -3,6 +3,7 @@ max_steps: 20000
 batch_size: 512
 stages: [{size: 224}]
 
+refiner_share: 0
 group_by_source: false
 cold_start: true
 frozen_share: 0.6667
