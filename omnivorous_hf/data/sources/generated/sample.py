@@ -18,7 +18,7 @@ from .things import Layout
 
 SIZE, ROOMS, TURNS, STREETS = 224, 20, (-0.25, 0.0, 0.25), 16
 FIRST_SEED = 1_000_000  # past those that the ready model trains on
-ROOMS_IN_A_ROW, ROOM_METRES = 5, 12
+ROOMS_IN_A_ROW, ROOM_METRES, QUERY_ROOM = 5, 12, 7
 CLASSES = {
     "other": (),
     "wall": ("wall",),
@@ -39,7 +39,7 @@ def sample(output: str | PathLike, *, overwrite: bool = False) -> None:
     names = [POSES, CLASS_NAMES, "depth.png", *rooms, *streets]
     with OutputFolder(Path(output).expanduser(), "sample frames", names, overwrite).writing() as staging:
         poses = [["name", *(f"m{row}{column}" for row in range(3) for column in range(4))]]
-        frames = {"depth.png": view_room(0, 0.1)[0]["depth"]}
+        frames = {"depth.png": view_room(QUERY_ROOM, 0.1)[0]["depth"]}
         for number in range(ROOMS * len(TURNS)):
             views, pose = view_room(number // len(TURNS), TURNS[number % len(TURNS)])
             frames |= {f"rooms/{name}/{number:04}.png": values for name, values in views.items()}
