@@ -169,6 +169,8 @@ def test_a_device_that_is_not_there_is_refused(omnivorous, checkpoint, frames, t
         "train": output,
         "sweep": ("--model", checkpoint, *output),
         "check": (),
+        "match": (checkpoint, photo, photo),
+        "register": (checkpoint, "--data", frames, *output),
         "app": (checkpoint,),
         "search": (tmp_path / "index", photo),
         "probe": (checkpoint, "--task", "depth", *output),

@@ -10,15 +10,21 @@ from omnivorous_hf import Encoder, Labels, Recipe, Source
 from omnivorous_hf.cli import build_parser, main
 
 DATA = "--data D --encoding depth=nocs --layout movi --modalities rgb,seg"
-DATA += " --streaming --skip-unpaired --columns rgb=a --no-hold-out"
-SOURCE = Source("D", 1, {"depth": "nocs"}, "movi", ["rgb", "seg"], True, True, False, {"rgb": "a"}, [])
-LABELLED = f"{DATA} --labels L --label-column c --ignore 0 7 --classes 9 --resize-labels"
-LABELS = {"data": SOURCE, "labels": Labels("L", "c", [0, 7], 9, True)}
+DATA += " --streaming --skip-unpaired --columns rgb=a --no-hold-out --rig R --registered"
+SOURCE = Source("D", 1, {"depth": "nocs"}, "movi", ["rgb", "seg"], True, True, False, {"rgb": "a"}, [], "R", True)
+LABELLED = f"{DATA} --labels L --label-column c --ignore 0 7 --classes 9 --resize-labels --class-names N"
+LABELS = {"data": SOURCE, "labels": Labels("L", "c", [0, 7], 9, True, "N")}
 RUN = "--output O --model M --recipe R --max-steps 5 --max-seconds 1.5 --batch-size 4 --seed 3 --device cpu"
 FAST = "--precision float16 --device cpu"
 
 # The call; the line; and what the call gets besides the options that keep their name and value.
 CASES = {
+    "sample": ("data.sources.generated.sample.sample", "--output O --overwrite", {}),
+    "register": (
+        "training.register.register",
+        f"M --output O --calibration thermal=C --apply A --per-frame --max-scenes 7 --overwrite {FAST} {DATA}",
+        {"model": "M", "data": SOURCE, "calibration": {"thermal": "C"}},
+    ),
     "ready": ("training.ready.ready", "--output O --model M --overwrite --device cpu", {}),
     "train": (
         "training.run.train",
@@ -29,23 +35,25 @@ CASES = {
     ),
     "evaluate": (
         "evaluation.run.evaluate",
-        f"M --output O --tasks depth all --head dpt --teacher T --shifted --max-scenes 7 --overwrite {FAST} {LABELLED}",
+        f"M --output O --tasks depth all --head dpt --teacher T --shifted --max-scenes 7 --overwrite "
+        f"--modality depth --poses P --radius 2 {FAST} {LABELLED}",
         LABELS | {"model": "M", "tasks": ["depth", "all"]},
     ),
     "embed": (
         "indexing.run.embed",
-        f"M A B --output O --modality depth --encoding nocs --pooling cls --size 98 --no-crop --overwrite {FAST}",
+        f"M A B --output O --modality depth --encoding nocs --pooling cls --size 98 --no-crop --poses P "
+        f"--overwrite {FAST}",
         {"model": "M", "files": ["A", "B"], "crop": False},
     ),
     "search": (
         "indexing.run.search",
         f"I query.png --modality depth --encoding nocs --top 3 --model M {FAST}",
-        {"index": "I", "query": "query.png"},
+        {"index": "I", "query": ["query.png"]},
     ),
     "probe": (
         "training.probe.probe",
         "M --task depth --output O --head dpt --modality thermal --finetune --epochs 2 --size 98 --neighbours 3 "
-        f"--max-scenes 7 --seed 3 --overwrite {FAST} {LABELLED}",
+        f"--pairs P --max-scenes 7 --seed 3 --overwrite {FAST} {LABELLED}",
         LABELS | {"model": "M"},
     ),
     "predict": (
@@ -60,7 +68,7 @@ CASES = {
     ),
     "export": (
         "exporting.run.export",
-        f"M --format openvino --output O --int8 --modality depth --size 98 --overwrite --device cpu {DATA}",
+        f"M --format openvino --output O --int8 --raw --modality depth --size 98 --overwrite --device cpu {DATA}",
         {"model": "M", "data": SOURCE},
     ),
     "app": (
@@ -96,6 +104,7 @@ RENAMED = {
     "--frozen",
     "--split",
     "--all",
+    "--calibration",
 }
 NOT_FOR_THE_CALL = {"--help", "--derive", "--json", "--host", "--port", "--push-to-hub", "--public"}
 FURTHER = {
@@ -138,7 +147,7 @@ def test_a_command_passes_each_option_on(command, monkeypatch, tmp_path):
             plain[flag[2:].replace("-", "_")] = (
                 True if value.startswith("--") else float(value) if value[0].isdigit() else value
             )
-    assert given | further | ({"query": str(given["query"])} if "query" in given else {}) == plain | expected
+    assert given | further == plain | expected
 
     [commands] = build_parser()._subparsers._group_actions
     offered = {

@@ -3,6 +3,8 @@ from random import Random
 import numpy as np
 import pytest
 
+from omnivorous_hf import load_scenes
+from omnivorous_hf.data.sources.generated import sample
 from omnivorous_hf.data.sources.generated.geometry import BALL, BOX, CUSHION, CYLINDER, FAR, Camera, Frame, rasterize
 from omnivorous_hf.data.sources.generated.synthetic import generate_scene
 from omnivorous_hf.data.sources.generated.textures import draw_material
@@ -77,3 +79,19 @@ def test_a_map_has_its_edges_where_its_own_photo_has(name):
     photos, maps = [edges(scene["rgb"].mean(2)) for scene in scenes], [edges(scene[name]) for scene in scenes]
     likeness = np.corrcoef(photos, maps)[:12, 12:]
     assert (likeness.argmax(0) == np.arange(12)).mean() >= 0.75
+
+
+def test_the_sample_has_true_poses_and_reads_as_scenes(tmp_path, monkeypatch):
+    monkeypatch.setattr(sample, "ROOMS", 2)
+    monkeypatch.setattr(sample, "STREETS", 2)
+    sample.sample(tmp_path)
+    found = [load_scenes(tmp_path / part) for part in ("rooms", "streets")]
+    assert [(s.count, s.modalities) for s in found] == [(6, ["rgb", "depth", "seg"]), (2, ["rgb", "thermal"])]
+    # The middle of the frame, where it is floor, lies at a height of 0 by depth and pose.
+    heights = []
+    for room in range(20):
+        views, pose = sample.view_room(room, size=57)
+        if views["seg"][26:31, 26:31].min() == views["seg"][26:31, 26:31].max() == 2 and views["depth"][28, 28]:
+            heights.append((pose @ [0, 0, views["depth"][28, 28] / 1000, 1])[1])
+    assert heights
+    assert abs(np.median(heights)) < 0.1
