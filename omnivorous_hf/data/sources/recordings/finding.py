@@ -110,10 +110,12 @@ def takes_by_globs(globs: Mapping[str, str]) -> tuple[list[Take], list[str | Non
                 "with --columns rgb=TOPIC,depth=TOPIC to choose among its topics."
             )
         refuse_special_file(path)
-        own = [(Frame("", "", modality, str(path)), None)] if path.is_file() else None
-        if not (videos := own or list(matches(Path(), path.as_posix(), modality, VIDEO_SUFFIXES))):
+        if path.is_file():
+            found.append((Frame("", "", modality, str(path)), None))
+        elif videos := list(matches(Path(), path.as_posix(), modality, VIDEO_SUFFIXES)):
+            found += videos
+        else:
             raise InputError(f"{pattern}: no such video. Check the path.")
-        found += videos
     takes, splits = _takes_of(frame for frame, _ in found), {Path(frame.path): split for frame, split in found}
     return [*takes], settle([splits[first_path(take)] for take in takes])
 

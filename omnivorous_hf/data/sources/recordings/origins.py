@@ -11,8 +11,10 @@ from typing import NamedTuple
 from ..timestamps import NANOSECONDS
 
 BAG_SUFFIXES = (".bag", ".bag.active", ".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts")
-VIDEO_SUFFIXES += (".h264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".ogv", ".flv", ".nut", ".y4m")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
+    *(".h264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".ogv", ".flv", ".nut", ".y4m"),
+)
 ORIGIN = ".origin.json"  # beside unpacked frames, which are named by their times
 TIME = r"-?\d+(?:\.\d+)?"
 

@@ -8,9 +8,11 @@ from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import av
 import numpy as np
+from av.container import InputContainer
 from av.rational import AVRational
 from av.video.reformatter import VideoReformatter
 
@@ -53,7 +55,7 @@ class Videos:
             kind, stamps = video.container.format, []
             is_unordered = kind.name in UNORDERED
             try:
-                for packet in video.container.demux(video):
+                for packet in _packets(video):
                     if packet.is_corrupt:
                         self.damaged.add(stream.recording)
                     elif packet.size and not packet.is_discard:
@@ -102,7 +104,7 @@ def _opened(path: str) -> Iterator[av.VideoStream]:
             is_empty=True,
         ) from error
     with container:
-        if (video := container.streams.best("video")) is None or video.cctx is None:
+        if not isinstance(video := container.streams.best("video"), av.VideoStream) or video.cctx is None:
             raise InputError(f"{path} holds no video that can be decoded. Check the path.")
         try:
             frame_shape((video.cctx.height or 1, video.cctx.width or 1))
@@ -137,9 +139,13 @@ def _ends_early(path: str, formats: list[str]) -> bool:
     return False
 
 
+def _packets(video: av.VideoStream) -> Iterator[av.Packet]:
+    return cast(InputContainer, video.container).demux(video)
+
+
 def _decoded(video: av.VideoStream) -> Iterator[av.VideoFrame]:
     with suppress(av.FFmpegError):
-        for packet in video.container.demux(video):
+        for packet in _packets(video):
             with suppress(av.FFmpegError):
                 yield from packet.decode() if packet.size and not packet.is_corrupt else ()
     with suppress(av.FFmpegError):

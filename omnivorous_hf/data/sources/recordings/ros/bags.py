@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from compression import zstd
 from contextlib import suppress
 from functools import cache, partial
@@ -90,7 +90,7 @@ class Bag:
         for part in self.parts:
             with part.open("rb") as file:
                 start = file.read(len(SQLITE_MAGIC))
-                readers = {
+                readers: dict[bytes, Callable[[BinaryIO], Iterator[Message]]] = {
                     BAG_MAGIC: bag_messages,
                     MCAP_MAGIC: mcap_messages,
                     SQLITE_MAGIC: partial(database_messages, part),
@@ -150,7 +150,7 @@ def _is_image(message: Message) -> bool:
 
 def _has_all_parts(folder: Path) -> bool:
     """The recorder lists them as it ends. Without that list, only an MCAP file can show that it was finished."""
-    with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
+    with suppress(OSError, yaml.YAMLError, LookupError, TypeError, ValueError):
         information = yaml.safe_load((folder / METADATA).read_bytes())["rosbag2_bagfile_information"]
         return len(information["relative_file_paths"]) <= len(parts_of(folder))
     return all(".mcap" in part.suffixes for part in parts_of(folder))

@@ -113,7 +113,7 @@ def _camera(stream: Stream, info: Any) -> tuple[Camera, str]:
     matrix, distortion = _field(info, "K").reshape(3, 3).copy(), _field(info, "D")
     if "rect" in words(stream.topic):
         rectified = _field(info, "P").reshape(3, 4)[:, :3].copy()
-        matrix, distortion = rectified if rectified[0, 0] else matrix, []
+        matrix, distortion = rectified if rectified[0, 0] else matrix, distortion[:0]
     size = (info.width or stream.size[0], info.height or stream.size[1])
     if info.roi.width and info.roi.height and size != stream.size:
         matrix[:2, 2] -= info.roi.x_offset, info.roi.y_offset
@@ -124,7 +124,7 @@ def _camera(stream: Stream, info: Any) -> tuple[Camera, str]:
     lens = {"distortion": list(distortion), "model": model} if any(distortion) else {}
     realsense = _REALSENSE.match(stream.topic)
     frame = realsense[0] if realsense else stream.frame_id or info.header.frame_id.lstrip("/")
-    return Camera(size=size, matrix=matrix, **lens).resized(stream.size), frame
+    return Camera.model_validate({"size": size, "matrix": matrix, **lens}).resized(stream.size), frame
 
 
 def _field(info: Any, name: str) -> np.ndarray:

@@ -97,7 +97,7 @@ def options_for(guesses: Mapping[Stream, Guess], wanted: Collection[str | None])
             [s for s in candidates[n] if kinship(lead, s) == c] for n, c in zip(names[1:], closest, strict=True)
         ]
         score = sum(closest), lead.pixel == "colour"
-        for streams in islice(product([lead], *partners), OPTIONS_SHOWN):
-            options.append((score, dict(zip(names, streams, strict=True))))
+        for choice in islice(product([lead], *partners), OPTIONS_SHOWN):
+            options.append((score, dict(zip(names, choice, strict=True))))
     top = max((score for score, _ in options), default=None)
     return [option for score, option in options if score == top]
