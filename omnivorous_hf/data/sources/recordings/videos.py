@@ -65,7 +65,7 @@ class Videos:
             if not stamps:
                 raise RecordingError(f"{stream.recording} ends before its first frame. Give another.", is_empty=True)
             period, unit = 1 / _ratio(video.guessed_rate, USUAL_RATE), _ratio(video.time_base, 1)
-            ticks = None if None in stamps else np.unique(stamps)
+            ticks = None if None in stamps else np.unique(np.array(stamps))
             places, step = (range(len(stamps)), period) if ticks is None else (ticks.tolist(), unit)
             # Broadcast formats start their clocks anywhere.
             start = places[0] if kind.flags & av.format.Flags.ts_discont.value else 0
