@@ -74,6 +74,7 @@ def test_each_frame_gets_its_pose(tmp_path, form, chosen):
     [
         (["a/0.png", "b/0.png"], csv(range(6)), "fits both"),
         (["0.png"], csv([0] * 6), "several poses"),
+        (NUMBERED, csv(range(6)), "numbered otherwise"),
         (["c/0.png"], FILES["by sequence"][1], "no pose for a frame"),
         (["1400000000.5.png"], FILES["tum"][1], "no pose for a frame"),
         (["0.png", "9.png"], FILES["kitti"][1], "6 poses for 2 frames"),
@@ -81,7 +82,7 @@ def test_each_frame_gets_its_pose(tmp_path, form, chosen):
         (["0.png"], table(["name", *"abcdefghijkl"], range(6), FLAT), "cannot tell a pose"),
         (["0.png"], table([], None, [np.r_[POSES[0], [[0, 0, 0, 1]]].T.ravel()], " "), "row by row"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_poses_that_are_unclear_are_refused(tmp_path, names, text, message):
     (touch(tmp_path, *names) / "poses.txt").write_text(text)

@@ -20,7 +20,7 @@ from ..utils.devices import Device
 from ..utils.digests import weights_digest
 from .encoder import Encoder
 from .layouts import CELLS, pack
-from .ranking import Ranking, rank_by_cosine, rank_by_layout
+from .ranking import Query, Ranking, rank_by_cosine, rank_by_layout
 
 HOLDS, INDEX_VERSION = "an index", 2
 MAPPED_FROM = 2**28  # bytes; a search reads few of the layouts
@@ -156,7 +156,7 @@ class Index:
             return [[] for _ in vectors]
         found = []
         for vector, cosines in zip(vectors, torch.stack(list(vectors)) @ self.embeddings.T, strict=True):
-            if self.layouts is None or not hasattr(vector, "cells"):
+            if self.layouts is None or not isinstance(vector, Query):
                 found.append(rank_by_cosine(cosines, top))
             else:
                 found.append(rank_by_layout(vector, cosines, top, self.layouts, lambda n: self.rows[n].modality))

@@ -30,7 +30,12 @@ def poses_of(frames: Sequence[Path], modality: str, file: str | PathLike) -> dic
     table = read_poses(path)
     rows = _by_time(frames, table)
     if len(rows) < len(frames) and len(named := _by_name(frames, table, path)) > len(rows):
-        rows = _one_each(named, path)
+        rows, count = _one_each(named, path), len(frames)
+        if len(rows) < count and table.names in ([str(n + first) for n in range(count)] for first in (0, 1)):
+            raise InputError(
+                f"{path} counts its {count} rows, and the {count} frames are numbered otherwise. "
+                "Give the frames' own names or, to take the rows in order, leave that column out."
+            )
     elif table.names is None and (table.times is None or not any(_time_of(frame) is not None for frame in frames)):
         rows = _one_each(_by_order(frames, modality, table, path), path)
     poses = {frame: table.poses[row] for frame, row in rows.items() if np.isfinite(table.poses[row]).all()}
