@@ -4,25 +4,40 @@ import argparse
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
-from gradio_client import Client, handle_file
+from gradio_client import Client
+from huggingface_hub import get_session
 from PIL import Image
-from speed import write_photos
 from transformers import AutoImageProcessor, AutoModel
 
-from omnivorous_hf.app.page import PLAIN, SLOTS, build_app, launch
+from omnivorous_hf.app.page import build_app, launch
 
-REQUESTS = 7
+REQUESTS = 5
+# The modalities of each request, and how many models stock transformers would run on them.
+TABS = {"compare": (("rgb", "depth", "seg"), 2), "search": (("depth",), 1), "match": (("depth", "rgb"), 1)}
+
+type Views = list[tuple[Path, str]]
 
 
-def median_seconds(request, files: list[Path]) -> float:
-    """Each request gets files of its own."""
+def write_view(source: Path, folder: Path, width: int | None) -> Path:
+    """Photos as JPEG, and maps as PNG. Depth is enlarged smoothly, which makes its file slow to read."""
+    modality, image = source.parent.name, Image.open(source)
+    if width:
+        method = Image.Resampling.NEAREST if modality == "seg" else Image.Resampling.BILINEAR
+        image = image.resize((width, width * image.height // image.width), method)
+    target = folder / f"{modality}-{source.stem}.{'jpg' if modality == 'rgb' else 'png'}"
+    image.save(target, quality=90, compress_level=1)
+    return target
+
+
+def median_seconds(request, scenes: list[Views]) -> float:
     seconds = []
-    for start in range(0, len(files), SLOTS):
+    for views in scenes:
         began = time.perf_counter()
-        request(files[start : start + SLOTS])
+        request(views)
         seconds.append(time.perf_counter() - began)
     return statistics.median(seconds)
 
@@ -30,32 +45,35 @@ def median_seconds(request, files: list[Path]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint")
-    parser.add_argument("photos", type=Path)
-    parser.add_argument("--width", type=int, help="enlarge the photos to this first, such as 4000")
+    parser.add_argument("data", type=Path, help="a folder with rgb/, depth/ and seg/")
+    parser.add_argument("--width", type=int, help="enlarge the frames to this first, such as 4000")
     options = parser.parse_args()
     processor = AutoImageProcessor.from_pretrained(options.checkpoint, trust_remote_code=False)
     model, app = AutoModel.from_pretrained(options.checkpoint), build_app(options.checkpoint)
     launch(app, server_name="127.0.0.1", prevent_thread_lock=True, quiet=True)
+    client = Client(app.local_url, verbose=False, analytics_enabled=False)
 
     @torch.inference_mode()
-    def stock(files: list[Path], models: int) -> None:
-        inputs = processor([Image.open(file).convert("RGB") for file in files], return_tensors="pt")
+    def stock(models: int, views: Views) -> None:
+        inputs = processor([Image.open(file).convert("RGB") for file, _ in views], return_tensors="pt")
         for _ in range(models):
             model(**inputs)
 
-    def ask(files: list[Path], name: str) -> None:
-        client.predict(*(value for file in files for value in (handle_file(file), "rgb", PLAIN)), api_name=name)
+    def ask(tab: str, views: Views) -> None:
+        files = [("files", (file.name, file.read_bytes())) for file, _ in views]
+        uploads = get_session().post(f"{app.local_url}gradio_api/upload", files=files).json()
+        slots = [{"name": "", "upload": path, "modality": view[1]} for path, view in zip(uploads, views, strict=True)]
+        assert "<svg" in (answer := client.predict(slots, api_name=f"/{tab}")) or "<table" in answer, answer
 
     with tempfile.TemporaryDirectory() as scratch:
-        client = Client(app.local_url, verbose=False, download_files=scratch, analytics_enabled=False)
-        write_photos(sorted(options.photos.iterdir()), Path(scratch, "photos"), REQUESTS * SLOTS, options.width)
-        files = sorted(Path(scratch, "photos").iterdir())
-        for name, ours, theirs in (
-            ("compare", lambda views: ask(views, "/compare"), lambda views: stock(views, models=2)),
-            ("search", lambda views: ask(views[:1], "/search"), lambda views: stock(views[:1], models=1)),
-        ):
-            seconds = [median_seconds(request, files) for request in (ours, theirs)]
-            print("{}: {:.2f} s; stock's features alone: {:.2f} s".format(name, *seconds))
+        files = {
+            name: [write_view(file, Path(scratch), options.width) for file in sorted(folder.iterdir())[:REQUESTS]]
+            for name, folder in ((name, options.data / name) for name in TABS["compare"][0])
+        }
+        for tab, (modalities, models) in TABS.items():
+            scenes = [[(files[name][number], name) for name in modalities] for number in range(REQUESTS)]
+            seconds = [median_seconds(request, scenes) for request in (partial(ask, tab), partial(stock, models))]
+            print("{}: {:.2f} s; stock's features alone: {:.2f} s".format(tab, *seconds))
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ from omnivorous_hf import (
     train,
 )
 from omnivorous_hf.heads.storage import load_head
+from omnivorous_hf.matching.refiner.storage import SHIPPED as REFINER
 from omnivorous_hf.model.modeling_omnivorous import load_model
 from omnivorous_hf.utils.digests import weights_digest
 
@@ -278,7 +279,7 @@ def test_a_space_runs_on_the_mounted_model_and_holds_no_token(hub, tiny_model, f
     stock = {path.name: path.read_bytes() for path in tiny_model.iterdir()}
     hub.repos["model", "org/teacher"] = {"id": "org/teacher", "private": True, "files": stock}
     train(frames, tmp_path / "out", "org/teacher", max_steps=1)
-    monkeypatch.setattr("fake_hub.SPACE_BYTES", 1000)
+    monkeypatch.setattr("fake_hub.SPACE_BYTES", REFINER.stat().st_size)  # its only weights
     push_to_hub(tmp_path / "out", "org/name", space=True)
     space, own = hub.repos["space", "org/name"], {"type": "bucket", "source": "org/mine", "mountPath": "/data"}
     space["volumes"].append(own)
@@ -294,11 +295,25 @@ def test_a_space_runs_on_the_mounted_model_and_holds_no_token(hub, tiny_model, f
     files["app.py"] = files["app.py"].replace(b"'/", b"'./")
     for name, content in files.items():
         touch(tmp_path / "space", name).joinpath(name).write_bytes(content)
-    code = "import gradio, omnivorous_hf as o; gradio.Blocks.launch = lambda *_, **__: print(o.__file__); import app"
+    code = """import gradio, omnivorous_hf.data.sources.generated.sample as s
+s.ROOMS = s.STREETS = 1
+def launch(app, **_): print(s.__file__, *(tab.label for tab in app.blocks.values() if isinstance(tab, gradio.Tab)))
+gradio.Blocks.launch = launch
+import app"""
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_TOKEN": ""}
-    assert str(tmp_path) in subprocess.check_output(
-        [sys.executable, "-c", code], cwd=tmp_path / "space", env=offline, text=True
-    )
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "space", env=offline, text=True)
+    assert str(tmp_path) in printed and "Compare Match Search Heads" in printed
+
+
+def test_a_heads_card_takes_its_report(hub, checkpoint, frames, tmp_path):
+    probe(checkpoint, "segmentation", frames, tmp_path / "head", size=28, epochs=1)
+    metrics = evaluate(tmp_path / "head", frames, tmp_path / "report", modality="depth")
+    push_to_hub(tmp_path / "head", "org/name", report=tmp_path / "report")
+    results = ModelCard(files_of(hub)["README.md"].decode()).data.eval_results
+    [miou] = [one for one in results if one.metric_type == "miou" and one.dataset_name.endswith("scenes, depth")]
+    assert miou.metric_value == round(metrics["miou"], 4)
+    with pytest.raises(InputError, match="no metrics of such a model"):
+        push_to_hub(checkpoint, "org/name", report=tmp_path / "report")
 
 
 def test_a_space_that_needs_payment_leaves_the_model_pushed(hub, checkpoint):

@@ -1,39 +1,43 @@
-"""The Gradio page."""
+"""The Gradio page. Each tab answers whenever its inputs change."""
 
-import atexit
-import html
-import shutil
-import tempfile
-from collections.abc import Callable, Sequence
-from functools import cache, wraps
-from itertools import combinations
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
-import numpy as np
-from PIL import Image
 
+from ..checkpoints.matchers import load_matcher
+from ..data.sources.frames import find_frames
 from ..heads.predicting import Predictor
-from ..heads.values import coloured
 from ..indexing.encoder import Encoder
-from ..indexing.index import Index, Match, Row
-from ..model.encodings import ENCODINGS
+from ..indexing.index import Index, spec_of
+from ..matching.matcher import Matcher
+from ..matching.views import View
 from ..model.errors import InputError
-from ..model.modalities import MODALITIES, PHOTO
-from ..utils.devices import Device
-from . import examples
-from .explorer import Comparison, Explorer
+from ..model.modalities import MODALITIES
+from ..model.provenance import knows_modality, trained_modalities
+from ..utils.devices import Device, get_device
+from . import demo, results
+from .explorer import Explorer
+from .frames import Frame, Problem
+from .results import STATIC, TEMPLATES
+from .slots import Slots
 
-SLOTS, EXAMPLES, GALLERY, MATCHES = 3, 4, 24, 8
-PLAIN = "plain"
-INTRODUCTION = """# Omnivorous DINOv2
-One model for photos, depth, masks and thermal frames. Drop in files as your sensor wrote them, or try the examples."""
+HITS = 8
+INTRODUCTION = """<h1>Omnivorous DINOv2</h1>
+<p>One model for photos, depth, masks and thermal frames. Try the generated examples, or drop in files as your sensor
+wrote them.</p>"""
+
+type Answer = Callable[..., Iterator[str]]  # from the filled slots, and any further inputs
+type MakeSlots = Callable[..., Slots]
 
 
 def build_app(
-    model: str | PathLike,
+    model: str | PathLike | None = None,
     *,
     index: str | PathLike | None = None,
     heads: Sequence[str | PathLike] = (),
@@ -41,179 +45,136 @@ def build_app(
     precision: str = "auto",
     device: Device = None,
 ) -> gr.Blocks:
-    """`index` is a gallery from `embed`, and `heads` come from `probe`."""
-    explorer = Explorer(model, teacher, precision, device)
+    """`index` is from `embed` and `heads` are from `probe`; without them, it makes its own of generated scenes.
+
+    Without a `model`, it takes the index's, or else the ready one.
+    """
+    device, gallery = get_device(device), None if index is None else Index.load(index)
     predictors = {
-        f"{number}: {Path(head).name}": Predictor(head, precision, device) for number, head in enumerate(heads, 1)
+        f"{n}: {Path(head).resolve().name}": Predictor(head, precision, device) for n, head in enumerate(heads, 1)
     }
-    scratch = Path(tempfile.mkdtemp(prefix="omnivorous-"))
-    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
-    scenes = [examples.write_example(scratch, seed) for seed in range(EXAMPLES)]
+    if gallery:
+        encoder = gallery.encoder(model, precision, device)
+        model = model or "@".join(filter(None, (gallery.maker.model, gallery.maker.revision)))
+    else:
+        encoder = Encoder(model := model or demo.ready_model(device), precision=precision, device=device)
+    explorer = Explorer(model, teacher, precision, device)
+    made_for = model, spec_of(encoder).digest, precision, device
+    known = trained_modalities(explorer.model)
+    trained = [name for name in MODALITIES if known is None or knows_modality(known, name)]
+    slots = partial(Slots, files=demo.example_files(), trained=trained)
     with gr.Blocks(title="Omnivorous DINOv2", analytics_enabled=False, delete_cache=(600, 3600)) as app:
-        gr.Markdown(INTRODUCTION)
-        with gr.Tab("Compare views"):
-            _compare_tab(app, explorer, scenes)
-        with gr.Tab("Search a gallery"):
-            _search_tab(_searcher(model, index, precision, device, scratch), explorer, scenes, index is not None)
-        with gr.Tab("Run a head"):
-            _head_tab(predictors, scenes)
+        _text(INTRODUCTION)
+        with gr.Tab("Compare", elem_id="compare"):
+            _compare_tab(slots, explorer)
+        with gr.Tab("Match", elem_id="match"):
+            _match_tab(slots, load_matcher(model, precision=precision, device=device))
+        with gr.Tab("Search", elem_id="search"):
+            _search_tab(slots, gallery or demo.generated_index(*made_for), encoder, is_generated=not gallery)
+        with gr.Tab("Heads", elem_id="heads"):
+            _heads_tab(slots, predictors, cache(lambda: Predictor(demo.generated_head(*made_for), precision, device)))
     return app
 
 
 def launch(app: gr.Blocks, **settings: Any) -> None:
     # With the system's fonts, the page asks no other server for anything.
     theme = gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"])
-    app.launch(theme=theme, max_file_size="400mb", footer_links=[], **settings)
+    style = f"<style>{(STATIC / 'page.css').read_text(encoding='utf-8')}</style>"
+    app.launch(theme=theme, head=style, max_file_size="400mb", footer_links=[], ssr_mode=False, **settings)
 
 
-def _explained(handler: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(handler)
-    def run(*arguments: Any) -> Any:
+def _text(html: str, **settings: Any) -> gr.HTML:
+    return gr.HTML(html, apply_default_css=False, **{"elem_classes": "ours", "js_on_load": None} | settings)
+
+
+def _connect(name: str, slots: Slots, answer: Answer, *others: gr.Radio) -> gr.HTML:
+    """Gives the place of the answers, where an error takes the place of the last one."""
+    script = (STATIC / "result.js").read_text(encoding="utf-8")
+    result = _text("", elem_classes=["ours", "answer"], js_on_load=script, min_height=200)
+
+    def respond(values: list[dict[str, Any]], *choices: str) -> Iterator[str]:
+        frames: list[Frame] = []
         try:
-            return handler(*arguments)
+            frames = slots.frames(values)
+            yield from answer(frames, *choices) if frames else [TEMPLATES.hint("Drop in a file.")]
         except InputError as error:
-            message = str(error)
-            for file in (
-                argument for argument in arguments if isinstance(argument, str) and Path(argument).is_absolute()
-            ):
-                message = message.replace(file, Path(file).name)
-            raise gr.Error(html.escape(message), print_exception=False) from None  # Gradio shows it as HTML
+            yield TEMPLATES.problem(Problem.of(error, frames))
 
-    return run
-
-
-def _view_inputs(label: str, file: str, modality: str) -> list[Any]:
-    # A file, because Gradio's image input would cut 16 bits down to 8.
-    upload = gr.File(file, label=label, height=130, elem_id=label.lower().replace(" ", "-"))
-    with gr.Row():
-        kind = gr.Dropdown(list(MODALITIES), value=modality, label="Modality", min_width=100)
-        return [upload, kind, gr.Dropdown([PLAIN, *ENCODINGS], value=PLAIN, label="Encoding", min_width=100)]
+    inputs = [slots.component, *others]
+    triggers = [slots.component.input, *(other.change for other in others)]
+    answering = gr.on(triggers, respond, inputs, result, api_name=name, trigger_mode="always_last", concurrency_id=name)
+    answering.failure(lambda: "", outputs=result, api_visibility="private")
+    return result
 
 
-def _encoding(choice: str) -> str | None:
-    return None if choice == PLAIN else choice
+def _compare_tab(make_slots: MakeSlots, explorer: Explorer) -> None:
+    _text("<p>Do different sensors' views of one scene get the same features? Give up to three.</p>")
+    slots = make_slots(["View 1", "View 2", "View 3"], demo.EXAMPLES["compare"])
+    compared = lru_cache(8)(lambda *frames: explorer.compare([frame.view for frame in frames]))
 
+    def compare(frames: list[Frame], spot: Sequence[Any] = ()) -> Iterator[str]:
+        yield results.show_comparison(frames, compared(*frames), explorer.has_teacher, spot)
 
-def _picture(label: str, **settings: Any) -> gr.Image:
-    return gr.Image(label=label, interactive=False, format="png", height=224, buttons=[], min_width=100, **settings)
+    def click(values: list[dict[str, Any]], event: gr.SelectData) -> Any:
+        with suppress(InputError, IndexError):  # the slots have changed, and their answer is on its way
+            return next(compare(slots.frames(values), event.index))
+        return gr.skip()
 
-
-def _compare_tab(app: gr.Blocks, explorer: Explorer, scenes: list[list[str]]) -> None:
-    inputs: list[Any] = []
-    with gr.Row():
-        for number, (file, modality) in enumerate(zip(scenes[0], examples.MODALITIES, strict=True), 1):
-            with gr.Column(min_width=240):
-                inputs += _view_inputs(f"View {number}", file, modality)
-    button = gr.Button("Compare", variant="primary")
-    gr.Markdown(
-        "**Click a spot in the top row** to find it in the other views. Below, like colours mean like features."
-    )
-    rows = []
-    for label, visible in (("Input", True), ("Before", explorer.has_teacher), ("After", True)):
-        with gr.Row(visible=visible):
-            rows.append([_picture(label, elem_id=f"{label.lower()}-{slot}") for slot in range(SLOTS)])
-    table, state = gr.Markdown(elem_id="similarities"), gr.State()
-
-    def filled(pictures: list[Image.Image], slots: list[int]) -> list[Image.Image | None]:
-        return [pictures[slots.index(slot)] if slot in slots else None for slot in range(SLOTS)]
-
-    @_explained
-    def compare(*values: Any) -> list[Any]:
-        slots = [slot for slot in range(SLOTS) if values[3 * slot]]
-        if not slots:
-            raise InputError("drop in at least one view.")
-        found = explorer.compare([(values[3 * s], values[3 * s + 1], _encoding(values[3 * s + 2])) for s in slots])
-        pictures = [filled(row, slots) for row in (found.inputs(), found.colours(1), found.colours(0))]
-        return [*pictures[0], *pictures[1], *pictures[2], _table(found, explorer.has_teacher), (found, slots)]
-
-    def click(slot: int, shown: tuple[Comparison, list[int]] | None, event: gr.SelectData) -> Any:
-        if not shown or slot not in shown[1]:
-            return gr.skip()
-        return filled(shown[0].find_patch(shown[1].index(slot), *event.index), shown[1])
-
-    outputs = [*rows[0], *rows[1], *rows[2], table, state]
-    gr.on([app.load, button.click], compare, inputs, outputs, api_name="compare")
-    for slot, picture in enumerate(rows[0]):
-        picture.select(click, [gr.State(slot), state], rows[0], show_progress="hidden")
-    listed = [
-        [value for pair in zip(files, examples.MODALITIES, strict=True) for value in (*pair, PLAIN)] for files in scenes
-    ]
-    labels = [f"Generated room {number}" for number in range(len(scenes))]
-    gr.Examples(listed, inputs, outputs, compare, cache_examples=False, run_on_click=True, example_labels=labels)
-
-
-def _table(found: Comparison, has_teacher: bool) -> str:
-    after, before = found.similarities().tolist()
-    return "| Cosine between views | Before | After |\n|---|---|---|\n" + "".join(
-        f"| {a} and {b} | {f'{before[i][j]:.2f}' if has_teacher else 'unknown'} | **{after[i][j]:.2f}** |\n"
-        for (i, a), (j, b) in combinations(enumerate(found.modalities), 2)
+    result = _connect("compare", slots, compare)
+    result.select(
+        click, slots.component, result, show_progress="hidden", concurrency_id="compare", api_visibility="private"
     )
 
 
-def _searcher(
-    model: str | PathLike, index: str | PathLike | None, precision: str, device: Device, scratch: Path
-) -> Callable[[], tuple[Index, Encoder]]:
-    if index is not None:
-        loaded = Index.load(index)
-        encoder = loaded.encoder(model, precision, device)
-        return lambda: (loaded, encoder)
+def _match_tab(make_slots: MakeSlots, matcher: Matcher) -> None:
+    def match(frames: list[Frame]) -> Iterator[str]:
+        if len(frames) == 1:
+            yield TEMPLATES.hint("Add the other view.")
+        else:
+            yield results.show_match(frames, matcher.match_views(*(frame.view for frame in frames)))
 
-    @cache
-    def generated() -> tuple[Index, Encoder]:
-        photos = [examples.write_example(scratch, seed)[0] for seed in range(GALLERY)]
-        encoder = Encoder(model, precision=precision, device=device)
-        gallery = Index.empty(encoder)
-        gallery.put([Row.of(photo, PHOTO, None) for photo in photos], encoder(photos))
-        return gallery, encoder
-
-    return generated
+    _text("<p>Lay one view on another, though their sensors, zooms and angles differ.</p>")
+    _connect("match", make_slots(["First view", "Second view"], demo.EXAMPLES["match"]), match)
 
 
-def _search_tab(
-    searcher: Callable[[], tuple[Index, Encoder]], explorer: Explorer, scenes: list[list[str]], own: bool
-) -> None:
-    gr.Markdown("Searches your index." if own else f"Searches {GALLERY} generated photos. `--index` gives it your own.")
-    inputs = _view_inputs("Query", scenes[1][1], "depth")
-    button, gallery = (
-        gr.Button("Search", variant="primary"),
-        gr.Gallery(label="Best first", columns=4, format="png", elem_id="matches"),
-    )
+def _search_tab(make_slots: MakeSlots, index: Index, encoder: Encoder, is_generated: bool) -> None:
+    @lru_cache(512)
+    def picture(path: str, modality: str, encoding: str | None) -> str | None:
+        with suppress(InputError, OSError):  # moved since it was embedded
+            return results.thumbnail(View.read(find_frames(path, modality)[0][0], modality, encoding))
+        return None
 
-    def thumbnail(match: Match) -> tuple[np.ndarray, str]:
-        try:
-            picture = explorer.picture(match.path, match.modality, match.encoding).permute(1, 2, 0).numpy()
-        except InputError:  # moved since it was embedded
-            picture = np.full((224, 224, 3), 0.5)
-        return picture, f"{match.score:.2f} {Path(match.path).name}"
+    def search(frames: list[Frame]) -> Iterator[str]:
+        [query] = frames
+        hits = index.nearest(encoder.query(query.path, query.modality, query.encoding), HITS)
+        yield (show := partial(results.show_hits, query, index, hits))()
+        with ThreadPoolExecutor(2) as pool:  # large files take longer to read than the search does
+            yield show(list(pool.map(lambda hit: picture(hit.path, hit.modality, hit.encoding), hits)))
 
-    @_explained
-    def search(file: str | None, modality: str, encoding: str) -> list[tuple[np.ndarray, str]]:
-        if not file:
-            raise InputError("drop in a query.")
-        index, encoder = searcher()
-        return [
-            thumbnail(match) for match in index.nearest(encoder.query(file, modality, _encoding(encoding)), MATCHES)
-        ]
-
-    button.click(search, inputs, gallery, api_name="search")
+    where = "generated photos. Start the app with <code>--index</code> for your own" if is_generated else "frames"
+    _text(f"<p>Where was this frame taken? It searches {len(index.rows):,} {where}.</p>")
+    _connect("search", make_slots(["Query"], demo.EXAMPLES["search"] if is_generated else {}), search)
 
 
-def _head_tab(predictors: dict[str, Predictor], scenes: list[list[str]]) -> None:
-    if not predictors:
-        gr.Markdown("Train a head with `omnivorous probe`, and start the app with `--head HEAD` to try it on any view.")
-        return
-    choice = gr.Dropdown(list(predictors), label="Head")
-    inputs = _view_inputs("Input", scenes[0][1], "depth")
-    button = gr.Button("Predict", variant="primary")
-    picture, classes = _picture("Prediction", elem_id="prediction"), gr.Label(num_top_classes=5, visible=False)
+def _heads_tab(make_slots: MakeSlots, predictors: dict[str, Predictor], generated: Callable[[], Predictor]) -> None:
+    def predict(frames: list[Frame], name: str) -> Iterator[str]:
+        predictor, shown = predictors[name] if predictors else generated(), []
+        inputs = predictor.model.provenance.get("inputs", ())
+        are_fused = len({frame.modality for frame in frames}.intersection(inputs)) == len(frames)
+        for group in [frames] if are_fused else ([frame] for frame in frames):
+            paths, encodings = tuple(f.path for f in group), {f.modality: f.encoding for f in group if f.encoding}
+            [values] = predictor([paths] if paths[1:] else paths, [f.modality for f in group], encodings)
+            shown.append(results.show_prediction(group, predictor, values))
+        yield "".join(shown)
 
-    @_explained
-    def predict(name: str, file: str | None, modality: str, encoding: str) -> tuple[Any, Any]:
-        if not file:
-            raise InputError("drop in a file.")
-        [values] = predictors[name]([file], modality, _encoding(encoding))
-        if isinstance(values, dict):
-            return gr.update(visible=False), gr.update(value=values, visible=True)
-        return gr.update(value=coloured(predictors[name].task, values), visible=True), gr.update(visible=False)
-
-    button.click(predict, [choice, *inputs], [picture, classes], api_name="predict")
+    if predictors:
+        _text("<p>A head runs on each view, or on the views together if it was fitted on them together.</p>")
+    else:
+        _text(
+            "<p>A head that learns from photos runs on other sensors too. This small one knows a few generated rooms, "
+            "and is fitted on first use, which takes a moment. <code>--head</code> gives the app your own.</p>"
+        )
+    choice = gr.Radio(list(predictors), value=next(iter(predictors), None), label="Head", visible=bool(predictors))
+    count = max([2, *(len(one.model.provenance.get("inputs", ())) for one in predictors.values())])
+    labels = [f"View {number + 1}" for number in range(count)]
+    _connect("predict", make_slots(labels, demo.EXAMPLES["heads"], trained=MODALITIES), predict, choice)

@@ -8,9 +8,14 @@ from .options import add_precision, given
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a checkpoint")
+    parser.add_argument("model", nargs="?", help="a checkpoint (default: that of --index, or the ready model)")
     parser.add_argument("--index", help="a gallery from `omnivorous embed` (default: generated photos)")
-    parser.add_argument("--head", dest="heads", action="append", help="from `omnivorous probe`; may be repeated")
+    parser.add_argument(
+        "--head",
+        dest="heads",
+        action="append",
+        help="from `omnivorous probe`; may be repeated (default: one fitted on generated scenes)",
+    )
     parser.add_argument("--teacher", help="the model to show as before (default: the one that it was trained from)")
     parser.add_argument("--host", default="127.0.0.1", help="(default: this machine only)")
     parser.add_argument("--port", type=int, help="(default: the first free one from 7860)")

@@ -8,6 +8,7 @@ from typing import Any
 
 from huggingface_hub import SpaceCardData, Volume
 
+from ..checkpoints.adapters import SHIPPED
 from ..checkpoints.saving import checkpoint_files
 from ..model.errors import InputError
 from ..utils.bundled import bundled_files
@@ -30,9 +31,9 @@ def space_files(provenance: dict[str, Any], repository: str) -> Files:
     package = Path(__file__).parents[1]
     code = [
         path
-        for suffix in ("py", "pyi", "html")
+        for suffix in ("py", "pyi", "html", "css", "js", "safetensors")
         for path in package.rglob(f"*.{suffix}")
-        if "_bundled" not in path.parts
+        if "_bundled" not in path.parts and path.parent != SHIPPED  # a Space has its own model
     ]
     card = SpaceCardData(
         title="Omnivorous DINOv2",
