@@ -24,6 +24,7 @@ from ..model.errors import InputError, first_line
 from ..model.loading import check_nesting, read_config
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, load_model
 from ..model.provenance import check_provenance, without_local_paths
+from ..utils.text import read_utf8
 from .client import Files, Repository, check_name
 from .space import push_space, space_files
 
@@ -126,16 +127,19 @@ def _results(report: str | PathLike, task: str | None) -> list[Any]:
     path = Path(report).expanduser()
     with _reading(path := path / "report.json" if path.is_dir() else path):
         metrics = _read_json(path)
-        if "student" not in metrics:
-            raise InputError(f"{path} holds no retrieval metrics. Give the output of `omnivorous evaluate`.")
-        title = f"{metrics['data_title']}, {metrics['scenes']} scenes, {metrics['protocol']}"
-        return eval_results([ResultSet(title, headline(metrics))], task)
+        if "student" in metrics:
+            how, figures = metrics["protocol"], headline(metrics)
+        elif "task" in metrics and metrics["task"] == task:
+            how, figures = " and ".join(metrics["modalities"]), {name: metrics[name] for name in metrics["intervals"]}
+        else:
+            raise InputError(f"{path} holds no metrics of such a model. Give its report from `omnivorous evaluate`.")
+        return eval_results([ResultSet(f"{metrics['data_title']}, {metrics['scenes']} scenes, {how}", figures)], task)
 
 
 def _read_card(path: Path) -> Any:
     """A folder from `save_pretrained` has none."""
     with _reading(path):
-        card = ModelCard(path.read_text(encoding="utf-8-sig") if path.exists() else BARE_CARD)
+        card = ModelCard(read_utf8(path) if path.exists() else BARE_CARD)
     check_nesting(vars(card.data), str(path))
     return card
 
