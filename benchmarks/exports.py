@@ -1,71 +1,76 @@
-"""Each export beside stock transformers, from pixels to embeddings, on held-out scenes."""
+"""Each raw export beside stock transformers, from a sensor's frames to vectors, one frame at a time."""
 
 import argparse
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image
 from torch.nn import functional as F
-from transformers import AutoModel
+from transformers import AutoImageProcessor, AutoModel
 
-from omnivorous_hf import OmnivorousImageProcessor, export, load_scenes
-from omnivorous_hf.data.previews import usable_pictures
+from omnivorous_hf import Encoder, export
 from omnivorous_hf.exporting.runtimes import FILE_NAMES, open_export
 
 VARIANTS = ("onnx", "onnx-int8", "openvino", "openvino-int8")
-SCENES, BATCH, ROUNDS = 16, 4, 3
+FRAMES, TURN = 32, 8
 PAUSE = 0.2  # seconds, in which the other runtime's threads stop spinning
+
+
+def timed(run, frames):
+    time.sleep(PAUSE)
+    began = time.perf_counter()
+    outputs = [run(frame) for frame in frames]
+    return (time.perf_counter() - began) / len(frames), outputs
 
 
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint")
-    parser.add_argument("--data", help="with train and test splits (default: generated scenes)")
+    parser.add_argument("frames", type=Path, help="a folder of one modality")
+    parser.add_argument("--modality", default="depth")
+    parser.add_argument("--data", help="to calibrate on (default: generated scenes)")
     parser.add_argument("--only", nargs="+", choices=VARIANTS, default=VARIANTS)
+    parser.add_argument("--keep", type=Path, help="a folder for the exports; those already in it are used")
     options = parser.parse_args()
-    scenes = list(usable_pictures(load_scenes(options.data, "test"), SCENES, 224, torch.device("cpu")))
-    views = {name: torch.stack([scene[name] for scene in scenes]) for name in scenes[0]}
-    pixels = OmnivorousImageProcessor().standardize(torch.cat(list(views.values())))
+    files = sorted(options.frames.iterdir())
+    files = files[:: max(1, len(files) // FRAMES)][:FRAMES]
+    frames = [np.asarray(Image.open(file), np.float32) for file in files]
+    exact = Encoder(options.checkpoint, device="cpu")(files, options.modality)
+    model = AutoModel.from_pretrained(options.checkpoint)
+    processor = AutoImageProcessor.from_pretrained(options.checkpoint, trust_remote_code=False)
 
-    stock = AutoModel.from_pretrained(options.checkpoint)
-
-    def timed(run, batch):
-        time.sleep(PAUSE)
-        began = time.perf_counter()
-        tokens = torch.cat([torch.as_tensor(run(part)[0]) for part in batch.split(BATCH)])
-        return time.perf_counter() - began, tokens
-
-    def encode(turns):
-        """The median time, and the tokens of the first round."""
-        seconds, tokens = zip(*turns, strict=True)
-        return statistics.median(seconds), torch.cat(tokens[: len(views)])
+    def stock(frame):
+        picture = Image.fromarray((frame * (255 / frame.max())).astype(np.uint8)).convert("RGB")
+        return model(**processor(picture, return_tensors="pt")).last_hidden_state[:, 1:].mean(1)
 
     for variant in options.only:
         format, _, int8 = variant.partition("-")
-        with tempfile.TemporaryDirectory() as folder:
-            record = export(options.checkpoint, folder, format, int8=bool(int8), data=options.data)
-            runner = open_export(Path(folder, FILE_NAMES[format]))
-            runs = (stock, lambda batch, runner=runner: runner(batch.numpy()))
-            for run in runs:
-                run(pixels[:BATCH])
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(options.keep or scratch, f"{options.modality}-{variant}", FILE_NAMES[format])
+            if not file.exists():
+                settings = {"int8": bool(int8), "modality": options.modality, "data": options.data}
+                export(options.checkpoint, file.parent, format, raw=True, **settings)
+            began = time.perf_counter()
+            (ours := open_export(file))(frames[0])
+            start = time.perf_counter() - began
+            stock(frames[0])
             # In turns, so that a busy machine slows both alike.
-            stock_turns, our_turns = [], []
-            for batch in pixels.chunk(len(views)) * ROUNDS:
-                stock_turns.append(timed(runs[0], batch))
-                our_turns.append(timed(runs[1], batch))
-        (stock_seconds, exact), (seconds, tokens) = encode(stock_turns), encode(our_turns)
+            turns = [partial(timed, frames=frames[at : at + TURN]) for at in range(0, len(frames), TURN)]
+            stock_turns, our_turns = zip(*((turn(stock), turn(ours)) for turn in turns), strict=True)
+        theirs, seconds = (statistics.median(turn[0] for turn in side) for side in (stock_turns, our_turns))
+        vectors = np.concatenate([outputs[2] for _, turn in our_turns for outputs in turn])
+        cosines = F.cosine_similarity(torch.from_numpy(vectors), exact)
         print(
-            f"{variant}: {len(scenes) / seconds:.1f} images/s, {stock_seconds / seconds:.2f} times stock's "
-            f"{len(scenes) / stock_seconds:.1f}, {record['int8_share']:.0%} in int8"
+            f"{variant}: {1 / seconds:.1f} frames/s, {theirs / seconds:.2f} times stock's {1 / theirs:.1f}; "
+            f"cosine {cosines.mean():.4f} (lowest {cosines.min():.4f}); {start:.2f} s to load and answer once",
+            flush=True,
         )
-        for name, ours, theirs in zip(views, tokens.chunk(len(views)), exact.chunk(len(views)), strict=True):
-            cls, mean = (
-                F.cosine_similarity(ours[:, i].mean(1), theirs[:, i].mean(1)).mean() for i in (slice(1), slice(1, None))
-            )
-            print(f"  {name}: cosine {cls:.4f} for CLS, {mean:.4f} for the patch mean", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Which layers of an export run in 8 bits, and folding their scalings away."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,6 @@ from torch.nn import functional as F
 from transformers.activations import GELUActivation
 
 from ..model.int8 import input_hooks
-from ..model.modeling_omnivorous import OmnivorousDinov2Model
 from ..model.precision import first_block, relative_error, search_mixed_precision
 from .static_int8 import StaticInt8Linear
 
@@ -18,8 +18,8 @@ FRAMES_AT_ONCE, FRAMES_TRIED = 4, 8
 
 
 @torch.no_grad()
-def quantize(model: OmnivorousDinov2Model, pixels: Tensor) -> float:
-    """Replace the linear layers that stay accurate in it, and give their share."""
+def quantize(model: Any, pixels: Tensor, keeps_answers: Callable[[], bool] = lambda: True) -> float:
+    """Replace the linear layers that stay accurate in a DINOv2, and give their share. A head on it has a say too."""
     names = {layer: name for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
     observers = {layer: PerChannelMinMaxObserver(ch_axis=2) for layer in names}
     sums = {layer: torch.zeros(layer.in_features) for layer in names}
@@ -45,7 +45,7 @@ def quantize(model: OmnivorousDinov2Model, pixels: Tensor) -> float:
 
     tried = pixels[:: max(1, len(pixels) // FRAMES_TRIED) | 1]  # an odd stride meets both of two modalities
     with input_hooks(list(names), measure):
-        exact = model.tokens(tried)
+        exact = model(tried).last_hidden_state
 
     for place, layer in enumerate(first, 1):  # the first block's small errors grow the most, its last layer's above all
         errors[layer] += place
@@ -53,9 +53,9 @@ def quantize(model: OmnivorousDinov2Model, pixels: Tensor) -> float:
     def is_faithful(converted: list[nn.Linear]) -> bool:
         for layer, name in names.items():
             model.set_submodule(name, fast[layer] if layer in converted else layer)
-        cosines = F.cosine_similarity(model.tokens(tried), exact, dim=-1)
+        cosines = F.cosine_similarity(model(tried).last_hidden_state, exact, dim=-1)
         each = torch.stack([cosines[:, 0], cosines.mean(1)])
-        return bool(each.mean(1).min() >= MIN_MEAN_COSINE and each.min() >= MIN_COSINE)
+        return bool(each.mean(1).min() >= MIN_MEAN_COSINE and each.min() >= MIN_COSINE) and keeps_answers()
 
     search_mixed_precision(errors, is_faithful)
     for block in model.encoder.layer:

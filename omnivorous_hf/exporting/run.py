@@ -1,46 +1,43 @@
-"""An encoder for ONNX Runtime or OpenVINO, checked against its source before it is written."""
+"""An encoder or a head for ONNX Runtime or OpenVINO, checked against its source before it is written."""
 
 import json
 import logging
 import tempfile
-import warnings
+from collections import defaultdict
 from os import PathLike
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
 from ..checkpoints.saving import CODE
-from ..data.file_pictures import file_pictures
-from ..data.previews import usable_pictures
-from ..data.sources import Location, Source, as_sources, find_scenes, load_scenes
-from ..data.sources.frames import find_frames
+from ..data.sources import Location, Source, as_sources
+from ..data.views import split_modalities
+from ..heads.storage import class_names, is_head, load_head
 from ..model.errors import InputError
-from ..model.modeling_omnivorous import OmnivorousDinov2Model, drop_registers, load_model, pool
+from ..model.modalities import PHOTO
+from ..model.modeling_omnivorous import load_model
+from ..model.provenance import provenance_of, warn_if_untrained
+from ..model.resizing import crop_to_aspect
 from ..model.sizes import PATCH_SIZE, checked_size
 from ..utils.devices import Device, get_device
+from ..utils.digests import weights_digest
 from ..utils.outputs import OutputFolder
+from .graphs import EncoderGraph, Graph, HeadGraph
 from .quantizing import quantize
-from .runtimes import FILE_NAMES, convert_to_openvino, open_export, require_libraries
+from .readme import README, render_readme
+from .runtimes import FILE_NAMES, Runner, convert_to_openvino, open_export, require_libraries
+from .samples import Scene, sample_scenes
 
-OUTPUTS = ("last_hidden_state", "pooler_output", "patch_mean")
 RECORD = "export.json"
-CALIBRATION_SCENES, CHECK_SCENES = 12, 3
+HEAD_CALIBRATION_SIZE = 224  # the ranges are much the same at larger sizes, which take far longer
+CALIBRATION_SCENES, CHECKED_ASPECTS = 12, (4 / 3, 1, 3 / 4)
 MIN_COSINE = {False: 0.999, True: 0.99}  # without and with int8
+MIN_AGREEMENT, CALIBRATED_AGREEMENT = 0.97, 0.985
 
 logger = logging.getLogger(__name__)
-
-
-class _Graph(nn.Module):
-    def __init__(self, model: OmnivorousDinov2Model) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
-        tokens = self.model.adapter(self.model.trunk(pixel_values))
-        return tokens, pool(tokens, "cls"), pool(drop_registers(tokens, self.model.first_patch), "patch_mean")
 
 
 @torch.no_grad()
@@ -49,110 +46,135 @@ def export(
     output: str | PathLike,
     format: str = "onnx",
     *,
+    raw: bool = False,
     int8: bool = False,
     data: Source | Location = None,
     modality: str | None = None,
-    size: int = 224,
+    size: int | None = None,
+    crop: bool = True,
     device: Device = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write the model for square pictures of `size`, in batches of any length, and give the metrics of its check.
+    """Write an encoder or a head, and give its record, with the metrics of its check.
 
+    With `raw`, it takes a frame of `modality` as the sensor stores it; without, a batch of `pixel_values`.
     `data` holds frames to calibrate `int8` on and to check with: scenes, or a folder of one `modality`.
     `device` computes the answers to check against; the export itself is made and run on the CPU.
     """
     require_libraries(format)
-    device = get_device(device)
-    if checked_size(size)["shortest_edge"] % PATCH_SIZE:
+    device, [source] = get_device(device), as_sources(data)
+    if size and checked_size(size)["shortest_edge"] % PATCH_SIZE:
         raise InputError(
             f"the size {size} is no multiple of {PATCH_SIZE}. Try {round(size / PATCH_SIZE) * PATCH_SIZE}."
         )
-    names = (FILE_NAMES[format], RECORD, "model.bin" if format == "openvino" else "model.onnx.data")
+    if raw and source.encoding not in (None, "plain"):
+        raise InputError("--raw takes plain values, and cannot undo an encoding. Unpack the frames, and leave it out.")
+    names = (FILE_NAMES[format], RECORD, README, "model.bin" if format == "openvino" else "model.onnx.data")
     folder = OutputFolder(
         Path(output).expanduser(), "an export", (*names, "preprocessor_config.json", *CODE), overwrite
     )
     if (folder.path / "config.json").exists():
         raise InputError(f"{folder.path} holds a checkpoint. Export into a folder of its own.")
-    encoder = load_model(model)
-    processor = encoder.processor
-    processor.size = {"shortest_edge": size}
-    scenes = _scenes(data, modality, encoder, processor, CHECK_SCENES + int8 * CALIBRATION_SCENES)
-    stride = max(1, len(scenes) // CHECK_SCENES)
-    checked, others = scenes[::stride], [scene for number, scene in enumerate(scenes) if number % stride]
-    pixels = processor.standardize(torch.stack([view for scene in checked for view in scene.values()]))
-    graph = _Graph(encoder).eval()
-    expected = tuple(output.cpu() for output in graph.to(device)(pixels.to(device)))
+    graph = _load_graph(model, modality, raw, size, crop)
+    scenes = sample_scenes(source, graph.modalities, len(CHECKED_ASPECTS) + int8 * CALIBRATION_SCENES, graph.size)
+    stride = max(1, len(scenes) // len(CHECKED_ASPECTS))
+    cases = _cases(graph, scenes[::stride])
+    expected = [[value.cpu() for value in graph.to(device)([one.to(device) for one in inputs])] for _, inputs in cases]
     graph.cpu()
 
-    record: dict[str, Any] = {"format": format, "size": size, "int8_share": 0.0}
+    record = {"format": format, "raw": raw, "int8_share": 0.0} | _describe(graph, cases[0][1])
     if int8:
-        calibration = torch.stack([view for scene in others or checked for view in scene.values()])
-        record["int8_share"] = quantize(encoder, processor.standardize(calibration))
+        if source.location is None:
+            logger.warning("Calibrating on generated scenes. --data with your own frames fits them better.")
+        record["int8_share"] = _quantize(graph, [scene for n, scene in enumerate(scenes) if n % stride] or scenes)
     with folder.writing() as staging, tempfile.TemporaryDirectory(dir=staging) as scratch:
         onnx_file = (staging if format == "onnx" else Path(scratch)) / FILE_NAMES["onnx"]
-        _write_onnx(graph, pixels, onnx_file)
+        graph.write(onnx_file, like=cases[0][1])
         if format == "openvino":
             convert_to_openvino(onnx_file, staging / FILE_NAMES[format])
-        found = open_export(staging / FILE_NAMES[format])(pixels.numpy())
-        record["cosine"] = _compare(found, expected, [name for scene in checked for name in scene], MIN_COSINE[int8])
-        processor.save_pretrained(staging)
+        least = MIN_AGREEMENT if isinstance(graph, HeadGraph) else MIN_COSINE[int8]
+        record[graph.measure] = _check(graph, open_export(staging / FILE_NAMES[format]), cases, expected, least)
+        if not raw:
+            graph.processor.save_pretrained(staging)
+        (staging / README).write_text(render_readme(record, graph), encoding="utf-8")
         (staging / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
     return record
 
 
-def _scenes(
-    data: Source | Location, modality: str | None, model: OmnivorousDinov2Model, processor: Any, limit: int
-) -> list[dict[str, Tensor]]:
-    [source] = as_sources(data)
-    place = source.location
-    if (
-        isinstance(place, str | PathLike)
-        and Path(place).expanduser().is_dir()
-        and (modality or not find_scenes(source, "train").modalities)
-    ):
-        paths, modality = find_frames([place], modality)
-        encoding = source.encoding if isinstance(source.encoding, str) else None
-        chosen = paths[:: max(1, len(paths) // (2 * limit))][: 2 * limit]
-        return [{modality: item.picture} for item in file_pictures(chosen, modality, encoding, processor, model.device)]
-    if place is None and limit > CHECK_SCENES:
-        logger.warning("Calibrating on generated scenes. --data with your own frames fits them better.")
-    return list(usable_pictures(load_scenes(source), limit, processor.size["shortest_edge"], model.device))
+def _load_graph(name: str | PathLike, modality: str | None, raw: bool, size: int | None, crop: bool) -> Graph:
+    kind, model = (HeadGraph, load_head(name)) if is_head(name) else (EncoderGraph, load_model(name))
+    processor, entry = model.processor, provenance_of(model)
+    processor.size = checked_size(size) if size else processor.size
+    processor.do_center_crop &= crop
+    if modality:
+        modalities = split_modalities(modality)
+    elif kind is HeadGraph:
+        modalities = entry.get("inputs") or entry.get("modalities", [PHOTO])[:1]
+    else:
+        modalities = [PHOTO] if raw else []
+    if kind is EncoderGraph and len(modalities) > 1:
+        raise InputError("an encoder takes one modality at a time. Export it once for each.")
+    for one in modalities:
+        warn_if_untrained(model, one)
+    return kind(model, processor, modalities, raw)
 
 
-def _write_onnx(graph: _Graph, pixels: Tensor, file: Path) -> None:
-    # The position embeddings are resized here, once: ONNX cannot antialias as torch does.
-    embeddings, size = graph.model.embeddings, pixels.shape[-1]
-    tokens = torch.empty(1, 1 + (size // PATCH_SIZE) ** 2, graph.model.config.hidden_size)
-    positions = embeddings.interpolate_pos_encoding(tokens, size, size).detach()
-    embeddings.interpolate_pos_encoding = lambda *_: positions
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program: Any = torch.onnx.export(
-            graph,
-            (pixels[[0, 0]],),
-            input_names=["pixel_values"],
-            output_names=OUTPUTS,
-            dynamic_shapes=({0: "batch"},),
-            opset_version=23,
-            verbose=False,
-        )
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.save(file)
+def _describe(graph: Graph, inputs: list[Tensor]) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "size": graph.size,
+        "crop": graph.processor.do_center_crop,
+        "modalities": graph.modalities,
+    }
+    if graph.raw:
+        record["channels"] = {name: one[0, 0].numel() for name, one in zip(graph.inputs, inputs, strict=True)}
+    if not isinstance(graph, HeadGraph):
+        return record | {
+            "digest": weights_digest(*(graph.model.origin[key] for key in ("teacher", "teacher_revision")))
+        }
+    return record | {"task": graph.task, "classes": class_names(graph.model)}
 
 
-def _compare(
-    found: list[Any], expected: tuple[Tensor, ...], modalities: list[str], least: float
+def _cases(graph: Graph, scenes: list[Scene]) -> list[tuple[str, list[Tensor]]]:
+    """Inputs of several shapes, each with the name of its modality."""
+    cases = []
+    for scene, aspect in zip(scenes * len(CHECKED_ASPECTS), CHECKED_ASPECTS, strict=False):
+        views = {name: crop_to_aspect(values, aspect) for name, values in scene.items()}
+        groups = [views] if graph.modalities else [{name: values} for name, values in views.items()]
+        cases += [(",".join(group), graph.inputs_for(group)) for group in groups]
+    return cases
+
+
+def _quantize(graph: Graph, scenes: list[Scene]) -> float:
+    side = min(graph.side, HEAD_CALIBRATION_SIZE) if isinstance(graph, HeadGraph) else graph.side
+    views = [(graph.processor.modality(name), values) for scene in scenes for name, values in scene.items()]
+    pixels = graph.processor.standardize(
+        torch.stack([kind.picture(kind.fit(view, (side, side))) for kind, view in views])
+    )
+    if not isinstance(graph, HeadGraph):
+        return quantize(graph.model, pixels)
+    tried = pixels.unflatten(0, (len(scenes), -1)).squeeze(1)[:: max(1, len(scenes) // 6)].split(1)
+
+    def answers() -> Tensor:
+        return torch.stack([graph.answer(one, one.shape[-2:])[0] for one in tried])
+
+    exact = answers()
+    return quantize(graph.model.base_model, pixels, lambda: graph.compare(answers(), exact) >= CALIBRATED_AGREEMENT)
+
+
+def _check(
+    graph: Graph, run: Runner, cases: list[tuple[str, list[Tensor]]], expected: list[list[Tensor]], least: float
 ) -> dict[str, dict[str, float]]:
-    """The mean cosine of each output to the source's, by modality."""
-    cosines: dict[str, dict[str, float]] = {}
-    for name, ours, theirs in zip(OUTPUTS, found, expected, strict=True):
-        each = F.cosine_similarity(torch.from_numpy(ours), theirs, dim=-1)
-        for modality in dict.fromkeys(modalities):
-            cosine = cosines.setdefault(modality, {})[name] = each[[m == modality for m in modalities]].mean().item()
-            if not cosine >= least:
+    """How close each output is to the source's on average, by modality."""
+    each: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for (modality, inputs), exact in zip(cases, expected, strict=True):
+        for name, ours, theirs in zip(graph.outputs, run(*(one.numpy() for one in inputs)), exact, strict=True):
+            each[modality][name].append(graph.compare(torch.from_numpy(ours), theirs))
+    means = {modality: {name: fmean(values) for name, values in found.items()} for modality, found in each.items()}
+    for modality, found in means.items():
+        for name, mean in found.items():
+            if not mean >= least:
                 raise InputError(
-                    f"the export's {name} has a cosine of {cosine:.4f} to the model's on {modality}, under {least}, "
-                    "so it was not written. Calibrate on more typical --data, or leave out --int8."
+                    f"the {graph.measure} of the export's {name} with the model's is {mean:.4f} on {modality}, under "
+                    f"{least}, so it was not written. Calibrate on more typical --data, or leave out --int8."
                 )
-    return cosines
+    return means

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..model.errors import InputError, missing_library
+from .openvino_precision import keep_rendering_exact, mark_as_float32
 
 FILE_NAMES = {"onnx": "model.onnx", "openvino": "model.xml"}
 
-Runner = Callable[[np.ndarray], list[np.ndarray]]
+Runner = Callable[..., list[np.ndarray]]
 
 
 def require_libraries(format: str) -> None:
@@ -28,17 +29,21 @@ def require_libraries(format: str) -> None:
 
 def convert_to_openvino(onnx_file: Path, xml_file: Path) -> None:
     openvino = _openvino()
-    openvino.save_model(openvino.Core().read_model(onnx_file), xml_file, compress_to_fp16=False)
+    model = openvino.Core().read_model(onnx_file)
+    products = keep_rendering_exact(model)
+    openvino.save_model(model, xml_file, compress_to_fp16=False)
+    mark_as_float32(xml_file, products)
 
 
 def open_export(file: Path) -> Runner:
-    """A function from pixels to the outputs."""
+    """A function from the inputs to the outputs."""
     require_libraries("onnx" if file.suffix == ".onnx" else "openvino")
     if file.suffix == ".onnx":
         session = import_module("onnxruntime").InferenceSession(file, providers=["CPUExecutionProvider"])
-        return lambda pixels: session.run(None, {"pixel_values": pixels})
+        names = [place.name for place in session.get_inputs()]
+        return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
     compiled = _openvino().Core().compile_model(file, "CPU")
-    return lambda pixels: list(compiled(pixels).to_tuple())
+    return lambda *inputs: list(compiled(inputs).to_tuple())
 
 
 def _openvino() -> Any:

@@ -42,8 +42,9 @@ class StaticInt8Linear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         balanced = inputs if self.gain is None else inputs * self.gain
         balanced = balanced if self.shift is None else balanced + self.shift
-        outputs = self._as_nodes(balanced) if torch.onnx.is_in_onnx_export() else self._simulated(balanced)
-        return outputs if self.bias is None else outputs + self.bias
+        outputs = self._as_nodes(balanced) if torch.compiler.is_compiling() else self._simulated(balanced)
+        # With a flat bias and a batch of one, ONNX Runtime would fuse the two into a product in float32.
+        return outputs if self.bias is None else outputs + self.bias[None, None]
 
     def _simulated(self, inputs: Tensor) -> Tensor:
         levels = (inputs / self.scale + self.zero).round_().clamp_(0, 255).sub_(self.zero)

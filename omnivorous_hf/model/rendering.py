@@ -41,12 +41,15 @@ def render_mask(ids: Tensor) -> Tensor:
     regions = dense_ranks(ids[:, 0].nan_to_num(-torch.inf).flatten(1))
     pixels = torch.arange(height * width, device=ids.device)
     area = sum_by_rank(regions, pixels.new_ones(()))
-    row, column = (
-        sum_by_rank(regions, at) * FIXED_POINT // area.clamp(min=1) for at in (pixels // width, pixels % width)
-    )
+    row, column = (_mean(sum_by_rank(regions, at), area.clamp(min=1)) for at in (pixels // width, pixels % width))
     tint = torch.stack([equalize(measure, area > 0) for measure in (row, area, column)], dim=1)
     colours = tint[:, 1:2] + MASK_TINT * (tint - tint.mean(1, keepdim=True))
     return colours.gather(2, regions[:, None].expand(-1, 3, -1)).view(batch, 3, height, width)
+
+
+def _mean(total: Tensor, count: Tensor) -> Tensor:
+    # OpenVINO's integers have 32 bits.
+    return total / count if torch.compiler.is_compiling() else total * FIXED_POINT // count
 
 
 def render_normals(normals: Tensor) -> Tensor:
@@ -56,7 +59,11 @@ def render_normals(normals: Tensor) -> Tensor:
 def render_thermal(values: Tensor) -> Tensor:
     """Grey, with warm bright. Faint detail is raised, as it is what a photo shows too."""
     low, high = quantiles(values, 0.005, 0.995)  # past a few hot or dead pixels
-    warmth = fill_holes(((values - (low + high) / 2) / (high - low)).clamp(-0.5, 0.5))
-    detail = warmth - blur(warmth, DETAIL_SIGMA)
+    return raise_detail(fill_holes(((values - (low + high) / 2) / (high - low)).clamp(-0.5, 0.5)))
+
+
+def raise_detail(level: Tensor) -> Tensor:
+    """From [-0.5, 0.5] to a picture."""
+    detail = level - blur(level, DETAIL_SIGMA)
     contrast = blur(detail.square(), CONTRAST_SIGMA).sqrt() + THERMAL_NOISE
-    return 0.55 + 0.5 * warmth + 0.25 * torch.tanh(0.7 * detail / contrast)
+    return 0.55 + 0.5 * level + 0.25 * torch.tanh(0.7 * detail / contrast)

@@ -1,5 +1,6 @@
 """Cropping and resizing (..., height, width) tensors on any device, in the way that each kind of value allows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .filters import can_read
+
 Size = tuple[int, int]
+LOWEST = -1e30  # below any reading; runtimes round the lowest float32
 
 
 def _interpolate(values: Tensor, size: Sequence[int], **settings: Any) -> Tensor:
@@ -30,10 +34,10 @@ def resize_nearest(values: Tensor, size: Size) -> Tensor:
 def resize_disparity(values: Tensor, size: Size) -> Tensor:
     """Nearest, but a hole takes the closest surface in its cell, so that sparse lidar keeps its points."""
     picked = resize_nearest(values, size)
-    if picked.is_cpu and not picked.isnan().any():
+    if can_read(picked) and not picked.isnan().any():
         return picked
-    closest = F.adaptive_max_pool2d(values.nan_to_num(-torch.inf), size)
-    return torch.where(picked.isnan() & closest.isfinite(), closest, picked)
+    closest = F.adaptive_max_pool2d(values.nan_to_num(LOWEST), size)
+    return torch.where(picked.isnan() & (closest > LOWEST), closest, picked)
 
 
 def resize_depth(values: Tensor, size: Size) -> Tensor:
@@ -68,6 +72,7 @@ def upsampled_argmax(logits: Tensor, size: Sequence[int]) -> Tensor:
 def crop_to_aspect(values: Tensor, aspect: float = 1.0, position: float = 0.5) -> Tensor:
     """The largest window whose width is `aspect` times its height, from 0 at one end of the frame to 1 at the other."""
     height, width = values.shape[-2:]
-    rows, columns = min(height, max(1, round(width / aspect))), min(width, max(1, round(height * aspect)))
-    top, left = int((height - rows) * position), int((width - columns) * position)
-    return values[..., top : top + rows, left : left + columns]
+    rows, columns = (width, height) if aspect == 1 else (max(1, round(width / aspect)), max(1, round(height * aspect)))
+    rows, columns = min(height, rows), min(width, columns)  # an export can trace this much, but no `round`
+    top, left = math.floor((height - rows) * position), math.floor((width - columns) * position)
+    return values.narrow(-2, top, rows).narrow(-1, left, columns)

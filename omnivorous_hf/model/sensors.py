@@ -11,8 +11,9 @@ from torch.nn import functional as F
 from .channels import colours_of, declared_missing, is_grey, is_nearly_grey, is_opacity
 from .errors import InputError
 from .files import Stored
-from .filters import blur, fill_holes, quantiles
+from .filters import fill_holes, quantiles
 from .limits import MAX_BANDS
+from .rendering import raise_detail
 from .resizing import Size, resize_smooth
 from .transfer import to_device
 
@@ -21,7 +22,7 @@ NO_DATA, LARGEST = (-9999, -32768), 1e30
 # Brightness, red against blue, and green against both: what the first three principal components are drawn as.
 OPPONENT_COLOURS = F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [-1, 2, -1]]))
 FLAT = 1e-4  # of a plane's level; a smaller range is rounding error
-LEAST_GAMMA, DETAIL_SIGMA, CONTRAST_SIGMA, NOISE = 0.4, 1 / 16, 1 / 12, 0.045
+LEAST_GAMMA = 0.4
 
 
 @dataclass(frozen=True)
@@ -106,10 +107,7 @@ class Sensor:
         level = fill_holes(((planes - low) / torch.maximum(high - low, floor)).clamp(0, 1))
         level = torch.where(high - low < floor, 0.5, level)
         gamma = (-1 / level.mean((2, 3), keepdim=True).clamp(1e-6, 0.5).log2()).clamp(min=LEAST_GAMMA)
-        level = level**gamma - 0.5
-        detail = level - blur(level, DETAIL_SIGMA)
-        contrast = blur(detail.square(), CONTRAST_SIGMA).sqrt() + NOISE
-        drawn = (0.55 + 0.5 * level + 0.25 * torch.tanh(0.7 * detail / contrast)).view(values.shape)
+        drawn = raise_detail(level**gamma - 0.5).view(values.shape)
         return torch.cat([drawn[:, :1], drawn.mean(1, keepdim=True), drawn[:, 1:]], 1) if drawn.shape[1] == 2 else drawn
 
     def _project(self, values: Tensor) -> Tensor:
