@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,7 @@ from omnivorous_hf.exporting.runtimes import FILE_NAMES, open_export
 from omnivorous_hf.model.attention import attend
 from omnivorous_hf.model.int8 import Int8Linear, smooth_quant
 from omnivorous_hf.model.modeling_omnivorous import OmnivorousDinov2Model, load_model
-from omnivorous_hf.model.precision import has_int8
+from omnivorous_hf.model.precision import has_int8, has_vnni
 
 needs_int8 = pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="not an x86 CPU")
 
@@ -77,6 +79,20 @@ def test_a_low_precision_keeps_a_real_models_features(tmp_path, precision):
         assert 0.995 < (fast(files, modality) * exact(files, modality)).sum() < 1 - 1e-6
 
 
+@pytest.mark.skipif(not has_vnni(torch.device("cpu")), reason="no VNNI")
+def test_a_long_job_in_8_bits_keeps_pictures_unlike_those_that_it_began_with(tmp_path, monkeypatch):
+    files = [save_view(tmp_path / f"{seed}.png", "rgb", seed, size=112) for seed in range(3)]
+    images = [*[np.full((112, 112, 3), 9, np.uint8)] * 3, *files]
+    monkeypatch.setattr("omnivorous_hf.model.precision.CPU_BATCH_TOKENS", 3 * 64)
+    encoder = Encoder(REAL_MODEL, size=112)
+    short = encoder(files)
+    monkeypatch.setattr("omnivorous_hf.utils.fused_int8.PATCHES_THAT_REPAY", 6 * 64)
+    for job in (images, files * 2):
+        cosines = (encoder(job)[3:] * short).sum(1)
+        assert cosines.min() > 0.997
+    assert cosines.max() < 1 - 1e-5
+
+
 def test_unfused_attention_has_the_outputs_and_gradients_of_torchs():
     query, key, value = inputs = torch.randn(3, 2, 4, 37, 16, generator=torch.manual_seed(0)).requires_grad_()
     ours = attend(None, *inputs.bfloat16(), None, scaling=0.25)[0].float().transpose(1, 2)
@@ -91,6 +107,7 @@ def test_an_export_gives_the_models_outputs_for_any_batch(frames, tmp_path, form
     AutoModel.from_config(Dinov2WithRegistersConfig(**TINY, patch_size=14)).save_pretrained(tmp_path / "model")
     record = export(tmp_path / "model", tmp_path / "out", format, int8=int8, data=frames)
     assert record["int8_share"] == int8
+    assert int8 == bool(re.search(b"QuantizeLinear|FakeQuantize", (tmp_path / "out" / FILE_NAMES[format]).read_bytes()))
     run = open_export(tmp_path / "out" / FILE_NAMES[format])
     for count in (1, 5):
         files = sorted((frames / "test/depth").iterdir())[:count]
@@ -102,7 +119,7 @@ def test_an_export_gives_the_models_outputs_for_any_batch(frames, tmp_path, form
 
 
 def test_an_export_that_fails_its_check_is_not_written(tiny_model, frames, tmp_path, monkeypatch):
-    monkeypatch.setattr("omnivorous_hf.exporting.run._write_onnx", lambda *_: None)
+    monkeypatch.setattr("omnivorous_hf.exporting.graphs.Graph.write", lambda *_, like: None)
     monkeypatch.setattr("omnivorous_hf.exporting.run.open_export", lambda _: lambda _: [np.ones(32, np.float32)] * 3)
     with pytest.raises(InputError, match="was not written"):
         export(tiny_model, tmp_path / "out", data=frames / "test/depth", modality="depth")

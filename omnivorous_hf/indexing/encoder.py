@@ -1,7 +1,8 @@
 """Images to vectors, on the fast path."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from functools import partial
 from os import PathLike
 from typing import NamedTuple
 
@@ -16,9 +17,10 @@ from ..model.files import ImageLike, describe
 from ..model.modalities import PHOTO
 from ..model.modeling_omnivorous import POOLINGS, load_model, pool
 from ..model.precision import to_low_precision
-from ..model.sizes import checked_size
+from ..model.sizes import PATCH_SIZE, checked_size
 from ..model.transfer import to_device
 from ..utils.devices import Device, get_device, in_batches
+from ..utils.fused_int8 import FusedInt8, repays_int8
 from .layouts import layouts_of
 from .ranking import Query
 
@@ -53,6 +55,7 @@ class Encoder:
         self.processor, self.pooling, self.size = self.model.processor, pooling, size
         self.processor.size, self.processor.do_center_crop = checked_size(size), crop
         to_low_precision(self.model.encoder, self.model.tokens, precision)
+        self.precision, self._load = precision, partial(load_model, model, revision)
 
     def __call__(self, images: Sequence[ImageLike], modality: str = PHOTO, encoding: str | None = None) -> Tensor:
         batches = [batch.vectors for batch in self.stream(images, modality, encoding)]
@@ -67,11 +70,13 @@ class Encoder:
     ) -> Generator[Batch]:
         device = self.model.device
         self.model.warn_if_untrained(modality)
+        is_long = self.precision == "auto" and repays_int8(self.model, len(images) * (self.size // PATCH_SIZE) ** 2)
+        run = FusedInt8(self.model, self._load) if is_long else self.model.tokens
         drawn = file_pictures(images, modality, encoding, self.processor, device, unreadable)
         with closing(drawn):
             for batch in in_batches(drawn, lambda item: item.picture[None], device):
                 pictures = [item.picture for item in batch]
-                yield Batch([item.number for item in batch], pictures, *self._encode(pictures))
+                yield Batch([item.number for item in batch], pictures, *self._encode(pictures, run))
 
     def queries(
         self,
@@ -100,8 +105,8 @@ class Encoder:
         return batch[0]
 
     @torch.no_grad()
-    def _encode(self, pictures: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def _encode(self, pictures: list[Tensor], run: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         pixels = self.processor.standardize(torch.stack([to_device(one, self.model.device) for one in pictures]))
-        tokens = self.model.tokens(pixels)
+        tokens = run(pixels)
         patches = tokens[:, 1:].unflatten(1, (pixels.shape[2] // self.model.config.patch_size, -1))
         return F.normalize(pool(tokens, self.pooling), dim=1).cpu(), layouts_of(patches).cpu()

@@ -43,6 +43,10 @@ def has_int8(device: torch.device) -> bool:
     return device.type == "cpu" and _cpu_has("avx2")
 
 
+def has_vnni(device: torch.device) -> bool:
+    return device.type == "cpu" and (_cpu_has("avx512_vnni") or _cpu_has("avx_vnni"))
+
+
 def _cpu_has(instructions: str) -> bool:
     # A checkpoint's copy of this file may meet a torch that cannot tell.
     return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get(instructions))
