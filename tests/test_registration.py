@@ -101,6 +101,17 @@ def test_training_stops_with_a_command_that_registers(sift, omnivorous, check, t
     assert "already holds a rig" in omnivorous(*shlex.split(line)[1:])[1]
 
 
+def test_a_zoomed_camera_goes_from_a_refusal_to_a_report(omnivorous, tiny_model, tmp_path):
+    data, rig = write_rig(tmp_path / "data", [truth := camera(0, SIZE)] * 5, SIZE), tmp_path / "rig.json"
+    train = "train", "--data", data, "--model", tiny_model, "--max-steps", 1, "--output", tmp_path / "model"
+    status, printed = omnivorous(*train)
+    assert status == 1
+    assert f"omnivorous register {tiny_model} --data {data} --output rig.json" in printed
+    assert error(register(tiny_model, data, rig).homographies["thermal"], truth, SIZE) < 1
+    assert omnivorous(*train, "--rig", rig)[0] == 0
+    assert omnivorous("evaluate", tmp_path / "model", "--data", data, "--rig", rig, "--output", tmp_path / "r")[0] == 0
+
+
 def test_hand_held_frames_get_their_own_transforms_in_every_split(sift, tiny_model, tmp_path):
     data = tmp_path / "data"
     write_rig(data / "train", map(camera, range(6)))

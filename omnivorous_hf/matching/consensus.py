@@ -17,7 +17,7 @@ from .views import Correspondences
 AGREEING, INLIER = 1 / 2, 1 / 4  # in patches
 BETTER = 1.25  # by this factor, edges must favour a frame's own transform
 WORTHWHILE, ROUNDS = 1.01, 3
-RIGID_SHARE, STRAY_SHARE, PARALLAX_SHARE = 0.6, 0.05, 0.1
+RIGID_SHARE, PARALLAX_SHARE = 0.6, 0.1
 
 type Match = tuple[Pair, Correspondences]
 
@@ -62,7 +62,9 @@ class Consensus:
             best = polished
         if WORTHWHILE * plain.agreement(pairs) > max(CLEAR, best.agreement(pairs)):
             best = plain
-        return cls(best.homography, sizes, sum(best.suits(*match) for match in matched) >= RIGID_SHARE * len(matched))
+        is_shared = sum(best.suits(*match) for match in matches) >= min(2, len(matches))  # one frame agrees with itself
+        is_rigid = is_shared and sum(best.suits(*match) for match in matched) >= RIGID_SHARE * len(matched)
+        return replace(best, is_rigid=is_rigid)
 
     def polished(self, pairs: list[Pair]) -> Self:
         """Moved to where the edges of all frames line up best, those that could not be matched too."""
@@ -101,11 +103,11 @@ class Consensus:
             return self.stretched(pair)
         return found.homography
 
-    def has_strays(self, matches: list[Match]) -> bool:
+    def has_strays(self, matches: list[Match], tolerated_share: float) -> bool:
         """Whether every frame must be looked at."""
         strays = sum(self.is_contradicted(*match) for match in matches)
         has_one_shape = all(self.has_shape_of(pair) for pair, _ in matches)
-        return not (self.is_rigid and has_one_shape) or strays > STRAY_SHARE * len(matches)
+        return not (self.is_rigid and has_one_shape) or strays > tolerated_share * len(matches)
 
     def fit(self, matches: list[Match], per_frame: bool) -> Fit:
         """`matches` holds the frames that could not be matched too."""

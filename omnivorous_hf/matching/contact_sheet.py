@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from ..data.cameras.applying import frame_name
 from ..data.scenes import Scenes
@@ -25,7 +25,7 @@ def draw_sheet(scenes: Scenes, limit: int = SCENES) -> Image.Image:
             row = scenes.fetch(scene)
             first, *others = (View(values, name) for name, values in scenes.read(row).items())
             for view in others:
-                (picture := draw_overlay(view, first, np.eye(3), WIDTH * HEIGHT)).thumbnail((WIDTH, HEIGHT))
+                picture = ImageOps.contain(draw_overlay(view, first, np.eye(3), WIDTH * HEIGHT), (WIDTH, HEIGHT))
                 caption = f"{view.modality} on {first.modality}: {Path(frame_name(row[view.modality])).name}"
                 tiles[view.modality].append((printable(caption)[:48], picture))
     shown = [tile for found in tiles.values() for tile in found]

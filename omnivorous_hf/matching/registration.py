@@ -1,5 +1,6 @@
 """Fitting a rig to a source's scenes."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from .views import Correspondences
 
 DRAWN = ("seg", "normals", "nocs")  # usually made from a camera's frames, and then moved exactly as those are
 FEWEST_MATCHED = 0.1  # of the frames; fewer may be chance
+MANY_SCENES, STRAY_SHARE = 1000, 0.05  # in so many, so few strays do not repay looking at every frame
 
 
 @dataclass
@@ -53,7 +55,8 @@ class Registration:
                 matches[name].append((Pair.of(views, reference, name), self._match(row, views, name)))
         sizes = {name: counts.most_common(1)[0][0] for name, counts in seen.items()}
         fitted = {name: self._consensus(name, matches[name], sizes) for name in cameras}
-        loose = {name: fitted[name] for name in cameras if self.per_frame or fitted[name].has_strays(matches[name])}
+        share = STRAY_SHARE * (sum(part.count or math.inf for part in self.parts) > MANY_SCENES)
+        loose = {name: one for name, one in fitted.items() if self.per_frame or one.has_strays(matches[name], share)}
 
         homographies = {reference: np.eye(3)} | {name: fitted[name].homography for name in cameras}
         for name, camera in follows.items():

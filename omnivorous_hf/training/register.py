@@ -11,7 +11,7 @@ from ..checkpoints.matchers import load_matcher
 from ..data.cameras.applying import frames_folder, write_registered
 from ..data.cameras.rig import Rig, load_rig
 from ..data.scenes import Scenes
-from ..data.sources import Location, Source, as_sources, load_scenes
+from ..data.sources import Location, Source, as_sources, find_scenes, require_usable
 from ..matching.contact_sheet import draw_sheet
 from ..matching.registration import Registration
 from ..model.errors import InputError
@@ -80,11 +80,13 @@ def register(
 
 def _splits(source: Source) -> list[Scenes]:
     """Each once, and the one for training first."""
-    parts = [load_scenes(source, "test")]
+    parts = [find_scenes(source, "test")]
     for purpose in ("validation", "train") if parts[0].split else ():
         with suppress(InputError):  # the source may have no such part
-            if (scenes := load_scenes(source, purpose)).split not in [part.split for part in parts]:
+            if (scenes := find_scenes(source, purpose)).split not in [part.split for part in parts]:
                 parts.insert(0, scenes)
+    for scenes in parts:
+        require_usable(scenes, source)
     return parts
 
 
@@ -97,12 +99,8 @@ def _report(rig: Rig) -> None:
             *(name, fit.matched, fit.tried, fit.agreeing, rig.reference, fit.error),
         )
         if own := sum(frame.homography is not None for frame in rig.frames.get(name, {}).values()):
-            cause = (
-                "as with a hand-held pair, or with parallax"
-                if name in rig.moving or fit.agreeing < fit.matched
-                else "in shape"
-            )
-            logger.info("%s: frames disagree, %s, so %d have a transform of their own", name, cause, own)
+            causes = "as when the cameras are hand-held or out of step, or parallax is large"
+            logger.info("%s: frames disagree, %s, so %d have a transform of their own", name, causes, own)
         if fit.parallax:
             logger.warning(
                 "%s: the parallax is too large for a homography: parts of the frames stay over a third of a patch "
