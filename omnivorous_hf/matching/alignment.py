@@ -18,33 +18,42 @@ class Round(NamedTuple):
     pixels: int  # of the canvas
     radius: int  # of the search, in cells
     sigmas: tuple[float, ...]
+    support: float  # the least mean log-likelihood ratio of the sites that counts as one scene
 
 
-WIDE = Round(256 * 192, 7, (2.5, 2.5, 2, 2, 1.5, 1.5, 1, 1, 1, 0.7))
-EXACT = Round(384 * 288, 5, (1.5, 1.5, 1, 1, 0.7, 0.7, 0.7))
+ROUNDS = (
+    Round(288 * 216, 7, (2.5, 2, 1.5, 1, 1, 0.7, 0.7), 0.6),
+    Round(384 * 288, 5, (1.5, 1.5, 1, 1, 0.7, 0.7), 0.55),
+    Round(480 * 360, 4, (1, 1, 0.7, 0.7, 0.7), 0.36),
+)
 BLOCK, WEIGHT, MIN_SITES = 2, 0.3, 32  # a site is a block of 2 x 2 cells
 POINTS = 500
 TO_PIXELS = np.diag([STRIDE, STRIDE, 1.0])
 
 
-class Aligned(NamedTuple):
-    match: Correspondences
-    support: float  # the mean log-likelihood ratio of the sites
-    spread: float  # the standard error where it is worst, as a share of the canvas's side
+def align(refiner: Refiner, views: Views, start: np.ndarray) -> Correspondences | None:
+    """None as soon as the views' detail does not support the homography."""
+    match = Correspondences(start)
+    for round in ROUNDS:
+        if (refined := refine(refiner, views, match.homography, round)) is None or refined[1] < round.support:
+            return None
+        match = refined[0]
+    return match
 
 
-def align(refiner: Refiner, views: Views, start: np.ndarray, round: Round) -> Aligned | None:
+def refine(refiner: Refiner, views: Views, start: np.ndarray, round: Round) -> tuple[Correspondences, float] | None:
+    """One round's match, and its support."""
     if (canvas := Canvas.of(views, start, round.pixels)) is None:
         return None
     evidence = _evidence(refiner, canvas, round.radius)
     if len(evidence.sites) < MIN_SITES:
         return None
-    fitted, spread = evidence.fit(np.eye(3), round.sigmas, canvas.to_files[1] @ TO_PIXELS)
+    fitted = evidence.fit(np.eye(3), round.sigmas, canvas.to_files[1] @ TO_PIXELS)
     found = evidence.around(transformed(fitted, evidence.sites), round.sigmas[-1])
     best = np.argsort(-found.ratio)[: min(POINTS, (found.ratio > 1).sum() or 1)]
     points = STRIDE * np.stack([evidence.sites, found.mean], 1)[best]
     match = canvas.in_files(TO_PIXELS @ fitted @ np.linalg.inv(TO_PIXELS), points, (1 - 1 / found.ratio[best]).clip(0))
-    return Aligned(match, np.log(found.ratio).mean(), spread.max() * STRIDE / round.pixels**0.5)
+    return match, np.log(found.ratio).mean()
 
 
 def correlate(ours: Tensor, theirs: Tensor, radius: int) -> Tensor:

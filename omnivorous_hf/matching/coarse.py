@@ -32,11 +32,6 @@ class Patches(NamedTuple):
     to_grid: np.ndarray  # from the file's pixels
 
 
-class Guess(NamedTuple):
-    score: float
-    homography: np.ndarray
-
-
 class PatchEncoder:
     """The encoder's middle blocks, with what they say of a patch's place taken out."""
 
@@ -53,7 +48,7 @@ class PatchEncoder:
         places = sum(self._tokens(cv2.cvtColor(one, cv2.COLOR_GRAY2RGB), (17 * patch,) * 2) for one in noise)
         self.positions = torch.linalg.svd(places, full_matrices=False).Vh[:, : int(POSITION_SHARE * places.shape[2])]
 
-    def __call__(self, view: View, patches: float = PATCHES) -> Patches:
+    def __call__(self, view: View, patches: float) -> Patches:
         scale, patch = math.sqrt(patches / math.prod(view.size)), self.model.config.patch_size
         columns, rows = (min(max(2, round(side * scale)), int(patches / 2)) for side in view.size)
         tokens = self._tokens(view.picture(patches * patch**2)[0], (columns * patch, rows * patch))
@@ -71,15 +66,12 @@ class PatchEncoder:
         return tokens - tokens.mean(1, keepdim=True)
 
 
-def guess(first: Patches, second: Patches, count: int = 1) -> list[Guess]:
-    """Homographies between the files' pixels."""
+def guess(first: Patches, second: Patches) -> np.ndarray:
+    """A homography between the files' pixels."""
     similarity = first.features @ second.features.T
     ratios = (similarity / (similarity.std() + 1e-9)).softmax(1) * similarity.shape[1]
     evidence = Evidence(ratios.view(-1, *second.grid[::-1]), grid_points(first.grid), np.zeros(2), weight=1)
-    fitted = [evidence.fit(start, SIGMAS)[0] for start in _hough(ratios, first.grid, second.grid, count)]
-    return [
-        Guess(evidence.score(one, SIGMAS[-1]), np.linalg.inv(second.to_grid) @ one @ first.to_grid) for one in fitted
-    ]
+    return np.linalg.inv(second.to_grid) @ evidence.fit(_hough(ratios, first.grid, second.grid), SIGMAS) @ first.to_grid
 
 
 def _is_plain(blocks: nn.Module) -> bool:
@@ -87,7 +79,7 @@ def _is_plain(blocks: nn.Module) -> bool:
     return not any(isinstance(layer, HalfLinear | Int8Linear) for layer in blocks.modules())
 
 
-def _hough(ratios: Tensor, first: Size, second: Size, count: int) -> list[np.ndarray]:
+def _hough(ratios: Tensor, first: Size, second: Size) -> np.ndarray:
     """The likeliest pairs of patches vote for a shift, under each zoom and turn. Points are complex numbers here."""
     weights, pairs = (part.numpy() for part in ratios.flatten().topk(min(VOTES, ratios.numel())))
     ours, theirs = (grid_points(grid) @ [1, 1j] for grid in (first, second))
@@ -99,13 +91,9 @@ def _hough(ratios: Tensor, first: Size, second: Size, count: int) -> list[np.nda
     inside = (np.minimum(x, y) >= 0) & (np.maximum(x, y) < BINS)
     votes = np.bincount(bins[inside], (inside * np.sqrt(weights))[inside], len(shifts) * BINS**2)
     bell = np.exp(-0.5 * np.subtract.outer(range(BINS), range(BINS)) ** 2)
-    votes = (bell @ votes.reshape(-1, BINS, BINS) @ bell).reshape(len(shifts), -1)
-    y, x = np.divmod(votes.argmax(1), BINS)
-    peaks, shifts, starts = votes.max(1), (x - middle + 1j * (y - middle)) * widths, []
-    for _ in range(count):
-        best = peaks.argmax()
-        zoom = ZOOMS_AND_TURNS[best]
-        shift = shifts[best] + theirs.mean() - zoom * ours.mean()
-        starts.append(np.array([[zoom.real, -zoom.imag, shift.real], [zoom.imag, zoom.real, shift.imag], [0, 0, 1]]))
-        peaks[np.hypot(ours.std() * abs(ZOOMS_AND_TURNS - zoom), abs(shifts - shifts[best])) < 3 * widths[best]] = 0
-    return starts
+    best, row, column = np.unravel_index(
+        (bell @ votes.reshape(-1, BINS, BINS) @ bell).argmax(), (len(shifts), BINS, BINS)
+    )
+    zoom = ZOOMS_AND_TURNS[best]
+    shift = (column - middle + 1j * (row - middle)) * widths[best] + theirs.mean() - zoom * ours.mean()
+    return np.array([[zoom.real, -zoom.imag, shift.real], [zoom.imag, zoom.real, shift.imag], [0, 0, 1]])

@@ -11,8 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.cameras.warping import transformed
-
 UNMATCHED = 0.5  # the odds that a site has no counterpart
 DAMPING = 0.1
 SHEAR, TILT = 0.12, 0.1  # the spreads of the prior: rigs' homographies are nearly similarities
@@ -48,16 +46,10 @@ class Evidence:
         covariance = second / ratio[:, None, None] - shift[:, None] * shift[..., None]
         return Posterior(ratio / (1 + UNMATCHED), places + shift, covariance)
 
-    def score(self, homography: np.ndarray, sigma: float) -> float:
-        """The log-likelihood of this homography against chance."""
-        return self.weight * np.log(self.around(transformed(homography, self.sites), sigma).ratio).sum()
+    def fit(self, start: np.ndarray, sigmas: Sequence[float], before: np.ndarray | None = None) -> np.ndarray:
+        """Gauss-Newton steps on the sum of the sites' log-ratios, one for each of the falling `sigmas`.
 
-    def fit(
-        self, start: np.ndarray, sigmas: Sequence[float], before: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Gauss-Newton steps on `score`, one for each of the falling `sigmas`.
-
-        `before` is the homography by which the second grid was warped already, which the prior has to know.
+        `before` leads from the second grid to its view, if that was warped already: the prior has to know.
         """
         centre = (self.sites.min(0) + self.sites.max(0)) / 2
         radius = np.abs(self.sites - centre).max()
@@ -77,9 +69,7 @@ class Evidence:
             step = np.linalg.solve(rows @ (damped @ jacobian).reshape(-1, 8) + slopes.T @ slopes, gradient)
             step *= min(1, 2 * sigma / (np.abs(jacobian @ step).max() + 1e-9))
             current = current + np.append(step, 0).reshape(3, 3)
-        information = rows @ (sharpness @ jacobian).reshape(-1, 8) + slopes.T @ slopes
-        spread = np.sqrt(((jacobian @ np.linalg.pinv(information)) * jacobian).sum((1, 2)))
-        return current @ np.linalg.inv(from_unit), spread
+        return current @ np.linalg.inv(from_unit)
 
 
 def _project(homography: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

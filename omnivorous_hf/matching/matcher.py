@@ -12,10 +12,9 @@ from ..model.files import ImageLike
 from ..model.modalities import PHOTO
 from ..model.modeling_omnivorous import OmnivorousDinov2Model, load_model
 from ..utils.devices import Device, get_device
-from .alignment import EXACT, WIDE, align
+from .alignment import align
 from .coarse import PATCHES, PatchEncoder, guess
 from .keypoints import match_keypoints, track
-from .refiner.network import Refiner
 from .refiner.storage import is_tuned_for, load_refiner
 from .views import Correspondences as Correspondences
 from .views import View, Views
@@ -24,7 +23,6 @@ MIN_SIDE = 24
 GEOMETRIC = ("depth", "disparity", "seg", "normals", "nocs")  # these never look like another modality
 QUICK_PIXELS, THOROUGH_PIXELS = 400 * 300, 1000 * 750
 ZOOMED = (PATCHES * 2, PATCHES / 3)  # the patches of a wide view and of a narrow one
-PROMISING, SUPPORTED, MAX_SPREAD = 0.5, 0.5, 0.02
 
 
 class Matcher:
@@ -77,7 +75,7 @@ class Matcher:
             found = match_keypoints(views, THOROUGH_PIXELS)
         if not found:
             refiner = self.own if is_tuned_for(self.own, modalities) else self.shipped
-            found = next(filter(None, (_verified(refiner, views, start) for start in self._starts(views))), None)
+            found = next(filter(None, (align(refiner, views, start) for start in self._starts(views))), None)
         if not found:
             return Correspondences(reason="the views do not show one scene, or share too little detail")
         return track(views, found) if may_be_alike else found
@@ -86,16 +84,8 @@ class Matcher:
         """Rough homographies, the likeliest first. The rest cost nothing unless they are asked for."""
         for view in views:
             self.model.warn_if_untrained(view.modality)
-        yield guess(*map(self.encoder, views))[0].homography
-        zoomed = (guess(*map(self.encoder, views, patches, strict=True))[0] for patches in (ZOOMED, ZOOMED[::-1]))
-        yield from (one.homography for one in zoomed)
-
-
-def _verified(refiner: Refiner, views: Views, start: np.ndarray) -> Correspondences | None:
-    if not (rough := align(refiner, views, start, WIDE)) or rough.support < PROMISING:
-        return None
-    exact = align(refiner, views, rough.match.homography, EXACT)
-    return exact.match if exact and exact.support > SUPPORTED and exact.spread < MAX_SPREAD else None
+        for patches in ((PATCHES, PATCHES), ZOOMED, ZOOMED[::-1]):
+            yield guess(*map(self.encoder, views, patches, strict=True))
 
 
 def _fault(view: View) -> str | None:
