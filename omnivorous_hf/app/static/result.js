@@ -1,4 +1,4 @@
-// Runs once for each tab's answer, with Gradio's `element` and `trigger`.
+// Runs once for each tab's answer, with Gradio's `element`, `trigger` and `watch`.
 element.addEventListener("click", ({ target, offsetX, offsetY }) => {
   const { view, photoSlot } = target.dataset;
   if (view) {
@@ -10,4 +10,6 @@ element.addEventListener("click", ({ target, offsetX, offsetY }) => {
   }
 });
 
-element.addEventListener("input", ({ target }) => target.closest(".wipe").style.setProperty("--at", `${target.value}%`));
+const wipe = () => element.style.setProperty("--at", `${element.querySelector("input")?.value ?? 50}%`);
+element.addEventListener("input", wipe);
+watch("value", wipe);
