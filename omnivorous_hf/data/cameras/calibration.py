@@ -78,7 +78,7 @@ class Camera(BaseModel, frozen=True):
 
     def resized(self, size: Size) -> Camera:
         """The camera whose frames are this one's, scaled to that width and height."""
-        return Camera(**dict(self) | {"size": size, "matrix": scaling(self.size, size) @ self.matrix})
+        return self.model_validate(dict(self) | {"size": size, "matrix": scaling(self.size, size) @ self.matrix})
 
 
 def as_matrix(values: Any) -> Matrix:

@@ -68,7 +68,7 @@ def common_box(placements: Sequence[Placement], canvas: Size) -> Box | None:
     heights = (np.arange(rows) - np.arange(rows)[:, None] + 1).clip(min=0)
     band = top, bottom = np.unravel_index(np.argmax(heights * (left + right)), heights.shape)
     x, width = _pixels(middle - left[band], middle + right[band] - 1, columns, canvas[0])
-    y, height = _pixels(top, bottom, rows, canvas[1])
+    y, height = _pixels(int(top), int(bottom), rows, canvas[1])
     return Box(x, y, width, height)
 
 
