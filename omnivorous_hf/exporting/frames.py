@@ -86,6 +86,7 @@ def _thermal(values: Tensor) -> Tensor:
     values = torch.where(is_marked | (values >= ceiling), torch.nan, values)
     excess = (values - middle).abs().nan_to_num(0)
     is_stuck = (excess > limit) & (excess > STUCK * box_mean(excess[None])[0])
+    values = torch.where(is_stuck, torch.nan, values)
     # The diagonal neighbour lies outside a dead row or column.
     return torch.where(is_marked | is_stuck, F.pad(values[:, :-1, :-1], (1, 0, 1, 0), mode="replicate"), values)
 

@@ -5,7 +5,6 @@ The ranges come from the job's own pictures. A token that does not fit them take
 
 from collections.abc import Callable
 from contextlib import suppress
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -21,7 +20,8 @@ from ..model.precision import MIN_WIDTH, OPERATOR_ERRORS, half_precision, has_vn
 PATCHES_THAT_REPAY = 100_000  # 390 pictures of 224 px; calibrating takes as long as it saves on 100
 FITTING, HEADROOM = 0.99, 1.35  # the share of the tokens seen that the ranges hold, and how much wider they are
 LEAST_GELU = -0.17
-MAX_MISFITS, CALIBRATIONS = 0.25, 4  # at twice that share of the tokens, nothing is gained
+MAX_MISFITS = 0.3  # of a picture's tokens
+PATIENCE, CALIBRATIONS = 3, 4  # batches of unlike pictures until the ranges are found anew, and how often at most
 MIN_COSINE = 0.995
 
 
@@ -36,25 +36,28 @@ class FusedInt8:
     """Pixels to tokens, as `model.tokens`. `load` gives the same model in float32."""
 
     def __init__(self, model: Any, load: Callable[[], Any]) -> None:
-        self.model, self.load, self.calibrations, self.misfits = model, load, CALIBRATIONS, 0.0
+        self.model, self.load, self.calibrations, self.unlike_batches = model, load, CALIBRATIONS, 0
         self.blocks: list[_Block] = []
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> Tensor:
         if not self.blocks:
             return self._calibrate(pixels) if self.calibrations else self.model.tokens(pixels)
-        tokens = self._run(pixels)
-        self.misfits += (fmean(block.misfits for block in self.blocks) - self.misfits) / 8
-        if self.misfits > MAX_MISFITS:  # the pictures have changed, and not just for one batch
-            self.blocks, self.misfits = [], 0.0
+        tokens, misfits = self._run(pixels)
+        if (is_unlike := misfits > MAX_MISFITS).any():  # the ranges suit its other tokens badly too
+            tokens[is_unlike] = self.model.tokens(pixels[is_unlike])
+        if is_unlike.float().mean() > 0.5:
+            self.unlike_batches += 1
+            if self.unlike_batches % PATIENCE == 0:
+                self.blocks = []
         return tokens
 
-    def _run(self, pixels: Tensor) -> Tensor:
+    def _run(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The tokens, and each picture's share of misfits."""
         # A flat map is little but position in the first block, which needs more than 8 bits.
         hidden = self.model.encoder.layer[0](self.model.embeddings(pixels))
-        for block in self.blocks:
-            block(hidden)
-        return drop_registers(self.model.layernorm(hidden), self.model.first_patch)
+        misfits = torch.stack([block(hidden) for block in self.blocks]).float().mean((0, 2))
+        return drop_registers(self.model.layernorm(hidden), self.model.first_patch), misfits
 
     def _calibrate(self, pixels: Tensor) -> Tensor:
         self.calibrations -= 1
@@ -64,7 +67,7 @@ class FusedInt8:
             tokens = self.model.tokens(pixels)
         with suppress(*OPERATOR_ERRORS):
             self.blocks = [_Block(*pair, seen) for pair in zip(layers, self.load().encoder.layer[1:], strict=True)]
-            cosines = F.cosine_similarity(self._run(pixels[:3]), tokens[:3], dim=-1)
+            cosines = F.cosine_similarity(self._run(pixels[:3])[0], tokens[:3], dim=-1)
             if min(cosines[:, 0].mean(), cosines.mean()) >= MIN_COSINE:
                 return tokens
         self.blocks = []
@@ -114,7 +117,7 @@ def _reach(values: Tensor) -> float:
 
 class _Block:
     def __init__(self, ordinary: Any, exact: Any, seen: dict[nn.Module, Tensor]) -> None:
-        self.ordinary, self.dtype, self.misfits = ordinary, half_precision(torch.device("cpu")) or torch.float32, 0.0
+        self.ordinary, self.dtype = ordinary, half_precision(torch.device("cpu")) or torch.float32
         attention, mlp, neurons = exact.attention, exact.mlp, seen[ordinary.mlp.fc2]
         self.qkv = _NormedProduct(exact.norm1, _projections(attention), seen[ordinary.attention.q_proj])
         self.up = _NormedProduct(exact.norm2, [mlp.fc1], seen[ordinary.mlp.fc1])
@@ -124,8 +127,8 @@ class _Block:
             mlp.fc2.weight * scale[:, None], mlp.fc2.bias * scale, neurons.mean(0), self.step, self.zero
         )
 
-    def __call__(self, hidden: Tensor) -> None:
-        """In place."""
+    def __call__(self, hidden: Tensor) -> Tensor:
+        """In place. Gives which tokens did not fit."""
         block, attention, tokens = self.ordinary, self.ordinary.attention, hidden.view(-1, hidden.shape[-1])
         levels, first = self.qkv.levels(tokens)
         qkv = self.qkv.product(levels, self.dtype)
@@ -141,7 +144,7 @@ class _Block:
         change, second = self.down(neurons, torch.float32), second | (neurons.amax(1) == 255)
         _redo(change, second, tokens, lambda rest: block.layer_scale2(block.mlp(block.norm2(rest))))
         tokens += change
-        self.misfits = (first | second).float().mean().item()
+        return (first | second).view(hidden.shape[:2])
 
 
 def _projections(attention: Any) -> list[Any]:
