@@ -87,10 +87,11 @@ def test_a_long_job_in_8_bits_keeps_pictures_unlike_those_that_it_began_with(tmp
     encoder = Encoder(REAL_MODEL, size=112)
     short = encoder(files)
     monkeypatch.setattr("omnivorous_hf.utils.fused_int8.PATCHES_THAT_REPAY", 6 * 64)
-    for job in (images, files * 2):
-        cosines = (encoder(job)[3:] * short).sum(1)
-        assert cosines.min() > 0.997
-    assert cosines.max() < 1 - 1e-5
+    assert (encoder(images)[3:] * short).sum(1).min() > 0.997
+    # These flat, small scenes bear 8 bits worse than photos do, and would be left in 16.
+    monkeypatch.setattr("omnivorous_hf.utils.fused_int8.MIN_COSINE", 0.98)
+    cosines = (encoder(files * 2)[3:] * short).sum(1)
+    assert cosines.min() > 0.99 and cosines.max() < 1 - 1e-5
 
 
 def test_unfused_attention_has_the_outputs_and_gradients_of_torchs():
