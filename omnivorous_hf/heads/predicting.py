@@ -190,8 +190,8 @@ def _shares(values: Prediction, names: list[str]) -> dict[str, float]:
         return dict(list(values.items())[:CLASSES_SHOWN])
     shares = Counter[str]()
     for name, area in zip(names, np.bincount(values.ravel()).tolist(), strict=False):
-        shares[name] += area / values.size
-    return dict((+shares).most_common())
+        shares[name] += area
+    return {name: area / values.size for name, area in (+shares).most_common()}
 
 
 def _stems(paths: list[Path]) -> list[str]:

@@ -91,11 +91,13 @@ def probe(
     if finetune:
         fitting.finetune(fitted, backbone, train, inputs[0], epochs or FINETUNE_EPOCHS, seed)
         extractor = FeatureExtractor(backbone, precision)
-    fitted_on = [train.thinned(max_scenes or MAX_SCENES), *([unlabelled] if unlabelled else [])]
+    fitted_on: list[LabelledScenes | UnlabelledScenes] = [train.thinned(max_scenes or MAX_SCENES)]
+    fitted_on += [unlabelled] if unlabelled else []
     fit_adapters(
         fitted, extractor, fitted_on if own or inputs[1:] else fitted_on[1:], [inputs[0], *adapted], epochs, seed
     )
-    trained |= {digest for part in (train, *fitted_on[1:]) for digest in _digests(part)}
+    used: list[LabelledScenes | UnlabelledScenes] = [train, *fitted_on[1:]]
+    trained |= {digest for part in used for digest in _digests(part)}
     stored = assemble(fitted, backbone, inputs=inputs, adapted=adapted, ignore=labels.ignored, trained_frames=True)
     record: dict[str, Any] = {
         "task": task,
@@ -103,7 +105,7 @@ def probe(
         "modalities": inputs,
         "adapted": adapted,
         "finetuned": finetune,
-        "data": [{"name": part.scenes.title, "scenes": len(part.numbers)} for part in (train, *fitted_on[1:])],
+        "data": [{"name": part.scenes.title, "scenes": len(part.numbers)} for part in used],
         "seconds": time.monotonic() - began,
         "test": {},
         "trained_on": trained_on,
