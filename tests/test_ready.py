@@ -47,6 +47,8 @@ def test_ready_gives_the_model_that_the_adapter_was_made_from(shipped, tiny_mode
     ready(tmp_path / "out", tiny_model)
     found, expected, stock = (tokens(AutoModel.from_pretrained(f)) for f in (tmp_path / "out", shipped, tiny_model))
     assert (found - expected).norm() < 0.01 * (expected - stock).norm()
+    further = train(None, tmp_path / "further", tmp_path / "out", max_steps=1, batch_size=2)
+    assert further["recipe"]["photo_cls_emphasis"] == 7
     with pytest.raises(InputError, match="trained already"):
         ready(tmp_path / "again", shipped)
 

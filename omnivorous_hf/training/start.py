@@ -26,7 +26,7 @@ class Start(NamedTuple):
     factors: dict[Tensor, tuple[Tensor, Tensor]]  # of the ready model's change to each matrix
 
     def ready_record(self) -> dict[str, Any] | None:
-        return self.ready and {key: self.ready.record[key] for key in ("steps", "scenes", "seconds")}
+        return {key: self.ready.record[key] for key in ("steps", "scenes", "seconds")} if self.ready else None
 
     def refuse_to_replace_teacher(self, path: Path) -> None:
         if os.path.isdir(name := self.teacher.origin["teacher"]) and path.is_dir() and path.samefile(name):
@@ -40,7 +40,9 @@ def load_start(
     student, ready = load_model(model), run.ready
     if not run.stored:
         ready = None if recipe.cold_start or student.provenance else Adapter.shipped_for(student)
-        warm = {key: value for key, value in WARM_DEFAULTS.items() if ready and key not in chosen}
+        is_ready_checkpoint = student.provenance.get("trained_frames") == 0 and not recipe.cold_start
+        is_warm = ready or is_ready_checkpoint
+        warm = {key: value for key, value in WARM_DEFAULTS.items() if is_warm and key not in chosen}
         recipe = dataclasses.replace(recipe, **warm)
     # A LoRA adapter has no place for the change to a bias or a norm.
     factors = ready.apply(student, matrices_only=bool(recipe.lora_rank)) if ready else {}
