@@ -47,5 +47,5 @@ def rank_by_layout(
     scores, order = best_fit(query.cells, layouts[shortlist]).sort(descending=True, stable=True)
     scores, rows = scores[:top], shortlist[order[:top]]
     is_same_sensor = modality_of(int(rows[0])) == query.modality  # its frames are alike from further apart
-    odds = 20.7 * scores[0] - 1.9 * is_same_sensor - 0.5 * math.log(len(cosines) + FEW_ROWS) - 5.15
+    odds = 20.7 * scores[0] - 1.9 * is_same_sensor - 0.5 * math.log(len(cosines) + FEW_ROWS) - 4.9
     return Ranking(rows, scores, (odds - 30 * (scores[0] - scores)).sigmoid())
