@@ -24,7 +24,7 @@ class Round(NamedTuple):
 ROUNDS = (
     Round(288 * 216, 7, (2.5, 2, 1.5, 1, 1, 0.7, 0.7), 0.6),
     Round(384 * 288, 5, (1.5, 1.5, 1, 1, 0.7, 0.7), 0.55),
-    Round(480 * 360, 4, (1, 1, 0.7, 0.7, 0.7), 0.36),
+    Round(480 * 360, 4, (1, 1, 0.7, 0.7, 0.7), 0.55),
 )
 BLOCK, WEIGHT, MIN_SITES = 2, 0.3, 32  # a site is a block of 2 x 2 cells
 POINTS = 500
