@@ -57,12 +57,16 @@ def degrade(picture: np.ndarray, name: str, random: np.random.Generator) -> np.n
         noise = random.standard_normal((SIZE, SIZE, 1), np.float32) * random.uniform(0, 3 if name == "rgb" else 10)
         picture = cv2.add(picture, cv2.merge([noise] * 3), dtype=cv2.CV_8U)
     if name == "rgb" and random.random() < 0.4:
-        picture = cv2.imdecode(cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, random.integers(50, 95)])[1], 1)
+        _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, int(random.integers(50, 95))])
+        picture = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
     return picture
 
 
 def draw_pair(scenes: list[dict[str, np.ndarray]], random: np.random.Generator) -> Pair:
-    scene, names = scenes[random.integers(len(scenes))], random.choice(list(SHARES), p=list(SHARES.values()))
+    scene, names = (
+        scenes[random.integers(len(scenes))],
+        list(SHARES)[random.choice(len(SHARES), p=list(SHARES.values()))],
+    )
     first, second = (degrade(scene[name], name, random) for name in names)
     return (cv2.flip(first, 1), cv2.flip(second, 1)) if random.random() < 0.5 else (first, second)
 

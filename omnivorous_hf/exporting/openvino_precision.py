@@ -44,7 +44,7 @@ def keep_rendering_exact(model: Any) -> set[str]:
     ]
     if values:
         firsts = ops.concat([ops.gather(ops.reshape(value, [-1], False), [0], 0) for value in values], 0)
-        never = ops.reduce_logical_or(ops.greater(firsts, np.float32([np.inf])), 0)
+        never = ops.reduce_logical_or(ops.greater(firsts, np.array([np.inf], np.float32)), 0)
         result = model.get_results()[-1]
         output = result.input_value(0)
         same = ops.select(never, ops.constant(0, output.element_type), output).output(0)

@@ -69,7 +69,7 @@ def _rows(values: Tensor, places: Tensor) -> Tensor:
     return values.index_select(-2, places.flatten()).unflatten(-2, places.shape)
 
 
-_MODES = {
+_MODES: dict[tuple[str, bool], Callable[[Tensor, int], Tensor]] = {
     ("nearest-exact", False): _nearest,
     ("bilinear", True): _antialiased,
     ("bicubic", True): partial(_antialiased, radius=2),

@@ -1,5 +1,6 @@
 """The frames that an export is calibrated on and checked with."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def sample_scenes(source: Source, modalities: list[str], limit: int, size: int) 
 
     if found := _unpaired_frames(source, modalities):
         paths, name = found
-        encoding = source.encoding.get(name) if isinstance(source.encoding, dict) else source.encoding
+        encoding = source.encoding.get(name) if isinstance(source.encoding, Mapping) else source.encoding
         chosen = paths[:: max(1, len(paths) // (2 * limit))][: 2 * limit]
         return [{name: thinned(crop_to_aspect(channels_first(read_map(path, name, encoding))))} for path in chosen]
     scenes = list(usable_pictures(load_scenes(source), limit, size, torch.device("cpu"), draw=thinned))

@@ -31,7 +31,7 @@ def poses_of(frames: Sequence[Path], modality: str, file: str | PathLike) -> dic
     rows = _by_time(frames, table)
     if len(rows) < len(frames) and len(named := _by_name(frames, table, path)) > len(rows):
         rows, count = _one_each(named, path), len(frames)
-        if len(rows) < count and table.names in ([str(n + first) for n in range(count)] for first in (0, 1)):
+        if len(rows) < count and any(table.names == [str(n + first) for n in range(count)] for first in (0, 1)):
             raise InputError(
                 f"{path} counts its {count} rows, and the {count} frames are numbered otherwise. "
                 "Give the frames' own names or, to take the rows in order, leave that column out."
@@ -65,7 +65,7 @@ def _by_time(frames: Sequence[Path], table: PoseFile) -> Rows:
     limit = np.clip(float(SHARE_OF_PERIOD) * period, ALWAYS_NEAR, LONGEST_GAP / NANOSECONDS)
     taken = np.array([_time_of(frame) for frame in frames], float)
     nearest = np.searchsorted((times[1:] + times[:-1]) / 2, taken)
-    return {frames[n]: places[nearest[n]] for n in np.flatnonzero(np.abs(times[nearest] - taken) <= limit)}
+    return {frames[n]: places[nearest[n]] for n in np.flatnonzero(np.abs(times[nearest] - taken) <= limit).tolist()}
 
 
 def _by_name(frames: Sequence[Path], table: PoseFile, path: Path) -> Rows:

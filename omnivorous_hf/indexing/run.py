@@ -86,7 +86,7 @@ def _embed_rows(
     with closing(batches), tqdm(desc="Embedding", total=len(rows), unit="file", disable=quiet) as bar:
         while not stop:
             done = next(batches, None)
-            own = done and ([ours[number] for number in done.numbers], done.vectors, pack(done.layouts))
+            own = ([ours[number] for number in done.numbers], done.vectors, pack(done.layouts)) if done else None
             if not (results := list(filter(None, world.all_gather_object(own)))):
                 break
             for embedded, vectors, layouts in results if world.is_main else ():

@@ -45,7 +45,9 @@ class PatchEncoder:
         # Pictures of noise have nothing in common but the places of their patches.
         patch, random = model.config.patch_size, np.random.default_rng(0)
         noise = [random.integers(256, size=(side, side, 1), dtype=np.uint8) for side in (1, 32, 224)]
-        places = sum(self._tokens(cv2.cvtColor(one, cv2.COLOR_GRAY2RGB), (17 * patch,) * 2) for one in noise)
+        places = torch.stack(
+            [self._tokens(cv2.cvtColor(one, cv2.COLOR_GRAY2RGB), (17 * patch,) * 2) for one in noise]
+        ).sum(0)
         self.positions = torch.linalg.svd(places, full_matrices=False).Vh[:, : int(POSITION_SHARE * places.shape[2])]
 
     def __call__(self, view: View, patches: float) -> Patches:

@@ -27,7 +27,7 @@ def match_keypoints(views: Views, pixels: int) -> Correspondences | None:
     if not match or (outlines := overlap(views, match.homography)) is None:
         return None
     span = np.c_[outlines[0].min(0), outlines[0].max(0)]
-    filled, possible = (np.histogram2d(*part.T, TILES, span)[0] > 0 for part in (match.points[:, 0], keypoints))
+    filled, possible = (np.histogramdd(part, TILES, span)[0] > 0 for part in (match.points[:, 0], keypoints))
     return match if filled.sum() >= max(TILES, MIN_TILES * possible.sum()) else None
 
 
@@ -67,8 +67,8 @@ def _sift(views: Views, pixels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray
             return np.empty((0, 2, 2)), np.empty(0), np.empty((0, 2))
         spots.append(transformed(np.linalg.inv(matrix), np.array([keypoint.pt for keypoint in keypoints])))
         descriptors.append(torch.from_numpy(described))
-    distances, nearest = torch.cdist(*descriptors).topk(2, largest=False)
-    ratios, nearest = (distances[:, 0] / distances[:, 1]).numpy(), nearest[:, 0].numpy()
+    distances, places = torch.cdist(descriptors[0], descriptors[1]).topk(2, largest=False)
+    ratios, nearest = (distances[:, 0] / distances[:, 1]).numpy(), places[:, 0].numpy()
     kept = np.flatnonzero(ratios < RATIO)
     kept = kept[np.unique(nearest[kept], return_index=True)[1]]
     return np.stack([spots[0][kept], spots[1][nearest[kept]]], 1), 1 - ratios[kept].astype(float), spots[0]

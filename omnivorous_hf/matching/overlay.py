@@ -19,7 +19,7 @@ def draw_overlay(first: View, second: View, homography: np.ndarray | None, pixel
     (ours, to_ours), (theirs, to_theirs) = first.picture(pixels), second.picture(pixels)
     size = theirs.shape[1::-1]
     if homography is None:
-        return Image.fromarray(np.hstack([ImageOps.pad(Image.fromarray(ours), size), theirs]))
+        return Image.fromarray(np.hstack([np.asarray(ImageOps.pad(Image.fromarray(ours), size)), theirs]))
     matrix = to_theirs @ homography @ np.linalg.inv(to_ours)
     laid = cv2.warpPerspective(ours, matrix, size, borderMode=cv2.BORDER_REPLICATE)
     seen = cv2.warpPerspective(np.ones(ours.shape[:2], np.uint8), matrix, size, flags=cv2.INTER_NEAREST) > 0

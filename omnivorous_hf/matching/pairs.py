@@ -50,7 +50,7 @@ class Pair:
             for field in self.fields(homography)
         )
         return [
-            peak.distance > MISFIT and peak.strength > FAR_BETTER * best_shift(*fields, reach=1).strength
+            peak.distance > MISFIT and peak.strength > FAR_BETTER * best_shift(fields[0], fields[1], reach=1).strength
             for fields in zip(*parts, strict=True)
             if (peak := best_shift(*fields)).strength > CLEAR_IN_A_PART
         ]

@@ -128,7 +128,7 @@ class Registration:
             for name, camera in ((a, b) for a in drawn for b in cameras if views.keys() >= {a, b}):
                 size = size or thumbnail_size(views[camera])
                 if same_aspect(*(pair := Pair.of(views, camera, name, size)).sizes):
-                    fields[name, camera].append(tuple(map(edge_field, pair.thumbnails)))
+                    fields[name, camera].append((edge_field(pair.thumbnails[0]), edge_field(pair.thumbnails[1])))
         strengths = {}
         for names, found in fields.items():
             peak, unmoved = best_zoom(found)
@@ -149,11 +149,11 @@ class Registration:
                     common = consensus.stretched(pair)
                     is_settled = consensus.is_rigid and lines_up([pair.fields(common)])
                     own = common if is_settled else consensus.choose(pair, self._match(row, views, camera))
-                    is_usual = consensus.has_shape_of(pair) and np.array_equal(own, common)
+                    is_usual = own is not None and consensus.has_shape_of(pair) and np.array_equal(own, common)
                 if consensus.is_rigid and (reference not in views or is_usual):
                     continue
                 for name in (name for name in views if follows.get(name, name) == camera):
-                    resizing = scaling(*(tuple(views[view].shape[:0:-1]) for view in (name, camera)))
+                    resizing = scaling(*((views[view].shape[2], views[view].shape[1]) for view in (name, camera)))
                     frames[name][frame_key(row[name])] = FrameTransform(
                         name=Path(frame_name(row[name])).name,
                         homography=None if own is None else as_matrix(own @ resizing),

@@ -78,7 +78,7 @@ class Canvas:
             return None
         areas, low, extent = [_area(outline) for outline in outlines], outlines[0].min(0), np.ptp(outlines[0], axis=0)
         scale = math.sqrt(min(pixels / extent.prod(), math.inf if enlarge else min(areas) / areas[0]))
-        size = (8 * np.ceil((scale * extent + 2 * MARGIN) / 8)).astype(int)
+        size = (8 * np.ceil((scale * extent + 2 * MARGIN) / 8)).astype(int).tolist()
         x, y = low - MARGIN / scale
         canvas, to_first = cls(), np.array([[1 / scale, 0, x], [0, 1 / scale, y], [0, 0, 1]])
         for view, area, to_file in zip(views, areas, (to_first, homography @ to_first), strict=True):

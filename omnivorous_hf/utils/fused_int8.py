@@ -61,7 +61,7 @@ class FusedInt8:
 
     def _calibrate(self, pixels: Tensor) -> Tensor:
         self.calibrations -= 1
-        layers, seen = self.model.encoder.layer[1:], {}
+        layers, seen = self.model.encoder.layer[1:], dict[nn.Module, Tensor]()
         readers = [reader for layer in layers for reader in (layer.attention.q_proj, layer.mlp.fc1, layer.mlp.fc2)]
         with input_hooks(readers, lambda reader, inputs: seen.update({reader: inputs.flatten(0, 1)[::3].float()})):
             tokens = self.model.tokens(pixels)
@@ -87,7 +87,7 @@ class _Product:
 
     def __call__(self, levels: Tensor, dtype: torch.dtype | None, step: float = 1.0, zero: int = 0) -> Tensor:
         """With no `dtype`, the levels of its GELU."""
-        then = ("none", [], "") if dtype else ("gelu", [], "none")
+        then: tuple[str, list[float], str] = ("none", [], "") if dtype else ("gelu", [], "none")
         return torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, self.packed, self.steps, self.zeros, self.bias, step, zero, dtype, *then
         )

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -116,7 +117,7 @@ def _save(stored: Stored, folder: Path, stem: str, origin: str) -> Path:
         picture = Image.fromarray(values)
         if stored.palette is not None:
             picture.putpalette(stored.palette.tobytes())
-        clear = {} if stored.nodata in (None, -1) else {"transparency": stored.nodata}
+        clear: dict[str, Any] = {} if stored.nodata in (None, -1) else {"transparency": stored.nodata}
         picture.save(file := folder / f"{stem}.png", compress_level=3, **clear)
     return file
 

@@ -41,7 +41,8 @@ def draw_batch(pairs: Iterable[Pair], random: np.random.Generator, device: torch
         is_seen = ((there > 0) & (there < cells - 1) & (spots > 0) & (spots < size - 1)).all(1)
         queries.append(chosen := np.argsort(random.random(len(grid)) - is_seen)[:QUERIES])
         targets.append(there[chosen].clip(0, cells - 1))
-    return as_batch(crops, device), *(torch.from_numpy(np.stack(part)).to(device) for part in (queries, targets))
+    asked, answers = (torch.from_numpy(np.stack(part)).to(device) for part in (queries, targets))
+    return as_batch(crops, device), asked, answers
 
 
 def matching_loss(refiner: Refiner, batch: Batch) -> Tensor:
@@ -75,7 +76,7 @@ def fit(refiner: Refiner, draw: Callable[[], Batch], progress: Iterable[float], 
         refiner.zero_grad()
         (loss := matching_loss(refiner, draw())).backward()
         for matrix, kernel in zip(matrices, kernels, strict=True):
-            matrix.grad = kernel.grad.flatten(1)
+            matrix.grad = None if kernel.grad is None else kernel.grad.flatten(1)
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = rate * min(0.1 + 30 * done, 1 - done)
             optimizer.step()

@@ -75,7 +75,7 @@ def _read(sources: list[Scenes], limit: int, random: np.random.Generator) -> Ite
 
     def scenes_of(scenes: Scenes) -> Iterator[Pictures]:
         chosen = scenes.spread(math.ceil(limit / len(sources)))
-        for scene in random.permutation(list(chosen)).tolist() if scenes.count else chosen:
+        for scene in random.permutation(np.array(list(chosen))).tolist() if scenes.count else chosen:
             with suppress(InputError):  # training has named these
                 row = scenes.fetch(scene)
                 views = scenes.read(row, [name for name in scenes.present(row) if row.get(name) is not None])

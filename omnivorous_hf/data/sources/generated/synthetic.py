@@ -19,13 +19,17 @@ from .solids import NAME
 from .streets import lay_out_street
 from .things import Layout
 
+type Kind = Callable[[Random], Layout]
+
 SIZE = 168
 SENSORS = {"rgb": sensors.photo, "depth": sensors.depth, "seg": sensors.mask, "thermal": sensors.thermal}
 SEEDS = 100_000
 # For each kind of scene: its share, and how often it has a thermal view, as in real recordings.
-KINDS = {lay_out_street: (0.32, 1.0), lay_out_room: (0.53, 0.15), lay_out_landscape: (0.15, 0.3)}
-
-type Kind = Callable[[Random], Layout]
+KINDS: dict[Kind, tuple[float, float]] = {
+    lay_out_street: (0.32, 1.0),
+    lay_out_room: (0.53, 0.15),
+    lay_out_landscape: (0.15, 0.3),
+}
 
 
 def generate_scene(seed: int, size: int = SIZE, kind: Kind | None = None) -> dict[str, np.ndarray]:
@@ -46,9 +50,9 @@ def synthetic_scenes(kind: Kind) -> Scenes:
 
 def _draw_rows(kind: Kind, rows: dict[str, list[int]]) -> dict[str, list[np.ndarray | None]]:
     """Each has three views."""
-    scenes = []
+    scenes: list[dict[str, np.ndarray | None]] = []
     for seed in rows["seed"]:
         random = Random(~seed)
         left_out = random.choice(("depth", "seg")) if random.random() < KINDS[kind][1] else "thermal"
-        scenes.append(generate_scene(seed, kind=kind) | {left_out: None})
+        scenes.append({**generate_scene(seed, kind=kind), left_out: None})
     return {name: [scene[name] for scene in scenes] for name in SENSORS}
