@@ -113,7 +113,7 @@ def test_options_belong_to_the_source_before_them(train, tmp_path):
         Image.fromarray(np.array(Image.open(path), "<f4").view(np.uint8).reshape(32, 32, 4)[..., [2, 1, 0, 3]]).save(
             path
         )
-    assert "Pass an encoding" in train("--data", packed)[1]
+    assert "Pass an encoding" in train("--data", packed, "--max-steps", 2)[1]
     assert train("--data", packed, "--encoding", "tartanair", "--weight", 3)[0] == 0
 
 

@@ -22,6 +22,8 @@ def test_the_examples_run(page, checkpoint, tiny_model, frames, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(MODALITIES, "sonar", MODALITIES["depth"])  # so that the example's own entry is removed again
     Path("OUT").symlink_to(checkpoint)
+    Path("ready").symlink_to(checkpoint)
+    save_view(tmp_path / "sample/depth.png", "depth", 0)
     Path("DATA").symlink_to(frames)
     save_view(tmp_path / "depth.png", "depth", 0)
     save_view(tmp_path / "photo.jpg", "rgb", 0)

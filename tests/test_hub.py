@@ -23,6 +23,7 @@ from transformers import AutoImageProcessor, AutoModel, AutoModelForDepthEstimat
 from omnivorous_hf import (
     InputError,
     OmnivorousDinov2Model,
+    Source,
     embed,
     evaluate,
     import_official,
@@ -334,7 +335,14 @@ def test_a_card_runs_as_printed_and_names_only_what_was_trained(hub, tiny_model,
     shutil.copytree(frames / "train/depth", write_scenes(tmp_path / "pairs", 8, ["rgb"]) / "thermal")
     train(tmp_path / "pairs", folder := tmp_path / "out", tiny_model, max_steps=1)
     if task:
-        probe(tmp_path / "out", task, frames, folder := tmp_path / "head", size=28, epochs=1)
+        probe(
+            tmp_path / "out",
+            task,
+            Source(frames, modalities=["rgb", "seg"]),
+            folder := tmp_path / "head",
+            size=28,
+            epochs=1,
+        )
     push_to_hub(folder, "org/name")
     for place, card in ((folder, (folder / "README.md").read_text()), (tmp_path, files_of(hub)["README.md"].decode())):
         monkeypatch.chdir(place)

@@ -10,7 +10,7 @@ from conftest import REAL_MODEL, TINY, save_view, write_scenes
 from safetensors.torch import load_file, save_file
 from transformers import AutoImageProcessor, AutoModel, Dinov2WithRegistersConfig, Dinov2WithRegistersModel, pipeline
 
-from omnivorous_hf import InputError, OmnivorousDinov2Model, OmnivorousImageProcessor, probe, train
+from omnivorous_hf import InputError, OmnivorousDinov2Model, OmnivorousImageProcessor, Source, probe, train
 from omnivorous_hf.heads.storage import load_head
 from omnivorous_hf.model.modeling_omnivorous import load_model
 from omnivorous_hf.model.provenance import warn_if_untrained
@@ -144,7 +144,8 @@ def test_the_pipeline_answers_for_a_new_modality_and_says_so(checkpoint, caplog)
 
 def test_a_head_takes_what_its_backbone_aligns_with_its_own_modality(checkpoint, tiny_model, frames, tmp_path, caplog):
     for backbone, fitted_on, new in ((checkpoint, "rgb", 1), (tiny_model, "rgb", 3), (tiny_model, "depth", 3)):
-        probe(backbone, "segmentation", frames, tmp_path, modality=fitted_on, size=28, epochs=1, overwrite=True)
+        data = Source(frames, modalities=[fitted_on, "seg"])
+        probe(backbone, "segmentation", data, tmp_path, modality=fitted_on, size=28, epochs=1, overwrite=True)
         warnings = warnings_for(load_head(tmp_path), caplog, "rgb", "depth", "seg", "thermal")
         assert len(warnings) == new
         assert not [warning for warning in warnings if f"not trained on {fitted_on}" in warning]

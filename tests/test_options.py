@@ -48,7 +48,7 @@ CASES = {
     "search": (
         "indexing.run.search",
         f"I query.png --modality depth --encoding nocs --top 3 --model M {FAST}",
-        {"index": "I", "query": ["query.png"]},
+        {"index": "I", "query": "query.png"},
     ),
     "probe": (
         "training.probe.probe",
@@ -68,8 +68,9 @@ CASES = {
     ),
     "export": (
         "exporting.run.export",
-        f"M --format openvino --output O --int8 --raw --modality depth --size 98 --overwrite --device cpu {DATA}",
-        {"model": "M", "data": SOURCE},
+        f"M --format openvino --output O --int8 --raw --no-crop --modality depth --size 98 "
+        f"--overwrite --device cpu {DATA}",
+        {"model": "M", "data": SOURCE, "crop": False},
     ),
     "app": (
         "app.page.build_app",
