@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .layouts import best_fit
 
-SHORTLIST = 64
+SHORTLIST = 128
 FEW_ROWS = 8  # so that a tiny index is not taken for a sure one
 
 
