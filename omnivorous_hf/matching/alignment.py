@@ -73,7 +73,7 @@ def correlate(ours: Tensor, theirs: Tensor, radius: int) -> Tensor:
 
 
 def _evidence(refiner: Refiner, canvas: Canvas, radius: int) -> Evidence:
-    cells = refiner(as_batch(canvas.pictures, refiner.stem.weight.device))
+    cells = refiner(as_batch(canvas.pictures, refiner.device))
     masks = np.stack([cv2.erode(mask, np.ones((5, 5)))[::STRIDE, ::STRIDE] for mask in canvas.masks])
     ours, theirs = torch.from_numpy(masks).float()[:, None]
     whole = F.avg_pool2d(F.pad(theirs, (radius,) * 4), BLOCK, 1)[0] == 1

@@ -28,6 +28,10 @@ class Refiner(nn.Module):
         self.up = nn.Conv2d(64, 48, 1)
         self.head = nn.Sequential(*_layer(48, 48), nn.Conv2d(48, 32, 1))
 
+    @property
+    def device(self) -> torch.device:
+        return self.stem.weight.device
+
     def forward(self, pictures: Tensor) -> Tensor:
         """(batch, 3, height, width) in [0, 1], with sides that 8 divides, to (batch, 32, height / 4, width / 4)."""
         inputs = _normalize_contrast(pictures).contiguous(memory_format=torch.channels_last)
@@ -44,8 +48,12 @@ def fast_products(device: torch.device) -> torch.autocast:
 
 
 def as_batch(pictures: list[np.ndarray], device: torch.device) -> Tensor:
-    """From RGB bytes."""
-    return torch.from_numpy(np.stack(pictures)).to(device).permute(0, 3, 1, 2).contiguous() / 255
+    return from_bytes(torch.from_numpy(np.stack(pictures)).to(device))
+
+
+def from_bytes(pictures: Tensor) -> Tensor:
+    """RGB (batch, height, width, 3) to (batch, 3, height, width) in [0, 1]."""
+    return pictures.permute(0, 3, 1, 2).contiguous() / 255
 
 
 def _layer(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:

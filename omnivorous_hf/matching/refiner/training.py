@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...model.transfer import to_device
 from ..views import grid_points
-from .network import STRIDE, Refiner, as_batch, fast_products
+from .network import STRIDE, Refiner, fast_products, from_bytes
 
 CROP, QUERIES, BATCH = 128, 256, 8
 REACH, DISTORTION, TURN = 9, 0.03, 0.12  # cells, a share and radians
@@ -19,8 +20,8 @@ type Pair = tuple[np.ndarray, np.ndarray]  # RGB bytes of two registered views, 
 type Batch = tuple[Tensor, Tensor, Tensor]
 
 
-def draw_batch(pairs: Iterable[Pair], random: np.random.Generator, device: torch.device) -> Batch:
-    """Crops, two for each pair; some cells of each first crop; and where those lie in the second, in cells."""
+def draw_batch(pairs: Iterable[Pair], random: np.random.Generator) -> Batch:
+    """Crops as bytes, two for each pair; some cells of each first crop; and where those lie in the second, in cells."""
     crops, queries, targets = [], [], []
     cells = CROP // STRIDE
     grid = grid_points((cells, cells))
@@ -41,16 +42,16 @@ def draw_batch(pairs: Iterable[Pair], random: np.random.Generator, device: torch
         is_seen = ((there > 0) & (there < cells - 1) & (spots > 0) & (spots < size - 1)).all(1)
         queries.append(chosen := np.argsort(random.random(len(grid)) - is_seen)[:QUERIES])
         targets.append(there[chosen].clip(0, cells - 1))
-    asked, answers = (torch.from_numpy(np.stack(part)).to(device) for part in (queries, targets))
-    return as_batch(crops, device), asked, answers
+    pictures, asked, answers = (torch.from_numpy(np.stack(part)) for part in (crops, queries, targets))
+    return pictures, asked, answers.float()
 
 
 def matching_loss(refiner: Refiner, batch: Batch) -> Tensor:
     """Cross-entropy over the second crop's cells. The target is interpolated, which teaches sub-cell places."""
-    crops, queries, targets = batch
-    cells = refiner(crops).float().permute(0, 2, 3, 1).unflatten(0, (-1, 2))
+    crops, queries, targets = (to_device(part, refiner.device) for part in batch)
+    cells = refiner(from_bytes(crops)).float().permute(0, 2, 3, 1).unflatten(0, (-1, 2))
     asking, offered = cells[:, 0].flatten(1, 2).take_along_dim(queries[..., None], 1), cells[:, 1]
-    spots = (2 * targets / (CROP // STRIDE - 1) - 1).float()[:, None]
+    spots = (2 * targets / (CROP // STRIDE - 1) - 1)[:, None]
     right = F.grid_sample(offered.permute(0, 3, 1, 2), spots, align_corners=True)[:, :, 0].mT
     with fast_products(crops.device):
         logits = asking @ offered.flatten(1, 2).mT
@@ -64,7 +65,7 @@ def matching_loss(refiner: Refiner, batch: Batch) -> Tensor:
     return (losses * is_fair).sum() / is_fair.sum().clamp(min=1)
 
 
-def fit(refiner: Refiner, draw: Callable[[], Batch], progress: Iterable[float], rate: float) -> Iterable[float]:
+def fit(refiner: Refiner, draw: Callable[[], Batch], progress: Iterable[float], rate: float) -> Iterable[Tensor]:
     """A step of Muon for each share of the run that `progress` yields. Yields the losses."""
     kernels = [weight for weight in refiner.parameters() if weight.ndim > 1]
     matrices = [kernel.detach().flatten(1) for kernel in kernels]  # Muon takes only matrices; these share the memory
@@ -80,4 +81,4 @@ def fit(refiner: Refiner, draw: Callable[[], Batch], progress: Iterable[float], 
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = rate * min(0.1 + 30 * done, 1 - done)
             optimizer.step()
-        yield loss.item()
+        yield loss.detach()

@@ -53,7 +53,7 @@ def tune_refiner(
 
     def draw(pool: list[Pictures]) -> Batch:
         pairs = [_pair(pool[index], random) for index in random.integers(len(pool), size=BATCH)]
-        return draw_batch(pairs, random, model.device)
+        return draw_batch(pairs, random)
 
     refiner, checks = load_refiner(model).to(model.device), [draw(held) for _ in range(CHECKED_BATCHES)]
 
