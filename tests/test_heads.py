@@ -414,6 +414,7 @@ def test_the_sensors_files_find_each_other(tmp_path, monkeypatch, files, given, 
         ("a.txt", "Idx\tRatio\tTrain\tName\n1\t0.15\t116\twall\n2\t0.1\t60\tdining table\n"),
         ("a.txt", "1 wall\n2: dining table\n"),
         ("a.txt", "wall\ndining table\n\n"),
+        ("a.csv", "1,wall\0\0\n2,dining table\n"),
         ("a.json", '{"id2label": {"1": "wall", "2": "dining table"}}'),
         ("a.json", '{"wall": 1, "dining table": 2}'),
     ],
@@ -430,6 +431,8 @@ def test_class_names_as_people_save_them(tmp_path, name, table):
         ("1,wall\n1,floor\n", "1 is both wall and floor"),
         ("id,trainId,name\n7,0,road\n8,1,pavement\n", "several, that could hold the class numbers"),
         ("", "names no class"),
+        ("id,name\n1,\n2,\n", "names no class"),
+        ("id\n1\n2\n", "names no class"),
     ],
 )
 def test_unclear_class_names_are_refused(tmp_path, table, cause):

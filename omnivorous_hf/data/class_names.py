@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 
-from ..model.errors import InputError
+from ..model.errors import InputError, printable
 from ..utils.text import read_tables, read_text
 from .labelled import MAX_CLASSES
 from .sources.listing import refuse_special_file
@@ -31,8 +31,9 @@ def read_names(
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is no file of up to 4 MB. Give a table of class numbers and names.")
     ids, names = _from_json(path) if path.suffix.lower() == ".json" else _from_table(path, column)
-    names = [" ".join(name.split()) for name in names]
-    if not any(names):
+    names = [printable(" ".join(name.replace("\0", " ").split())) for name in names]
+    is_only_ids = ids is None and 2 * sum(map(_is_name, names)) < sum(map(bool, names))
+    if not any(names) or is_only_ids:
         raise InputError(f"{path} names no class. Give a column of class numbers, and one of names.")
     if ids is None:
         first = _first_id(path, names, ignored, highest)
