@@ -21,7 +21,6 @@ from ..utils.atomic import load_tensors, save_tensors
 from .cells import MAX_BYTES, content_of, digest_of, frame_digest, unwrapped
 from .labelled import LabelledScenes
 from .scenes import Row, Scenes
-from .sources.generated.solids import NAME as GENERATED
 
 TRAINED = "trained-frames.safetensors"
 HOLDS, VERSION = "digests of frames", 1
@@ -31,11 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 def scene_digests(scenes: Scenes, row: Row, modalities: Iterable[str]) -> list[int]:
-    return (
-        []
-        if scenes.name == GENERATED
-        else [frame_digest(row[name]) for name in modalities if row.get(name) is not None]
-    )
+    return [] if scenes.generated else [frame_digest(row[name]) for name in modalities if row.get(name) is not None]
 
 
 def fingerprint(scenes: Scenes) -> tuple[str, set[int]]:
@@ -43,7 +38,7 @@ def fingerprint(scenes: Scenes) -> tuple[str, set[int]]:
     whole, frames, room = xxh3_64(), set[int](), MAX_BYTES
     if scenes.rig:
         whole.update(scenes.rig.model_dump_json().encode())
-    for number, cell in enumerate(_cells(scenes) if scenes.name != GENERATED else ()):
+    for number, cell in enumerate(() if scenes.generated else _cells(scenes)):
         if room > 0 and number < MAX_FILES:
             frames.add(digest := digest_of(content := content_of(cell)))
             whole.update(b"%d," % digest)
@@ -78,7 +73,7 @@ def load_trained(model: OmnivorousDinov2Model) -> set[int]:
 
 def unseen_examples(examples: LabelledScenes, trained: set[int]) -> tuple[LabelledScenes, bool]:
     """Those not trained on, and False; or, if there are none, all and True."""
-    if not trained or examples.scenes.name == GENERATED:
+    if not trained or examples.scenes.generated:
         return examples, False
     numbers = [number for number in examples.numbers if not _is_seen(examples.scenes, number, trained)]
     return replace(examples, numbers=numbers or examples.numbers), not numbers
@@ -86,7 +81,7 @@ def unseen_examples(examples: LabelledScenes, trained: set[int]) -> tuple[Labell
 
 def unseen_scenes(scenes: Scenes, trained: set[int], limit: int) -> tuple[Scenes, int, int]:
     """Up to `limit` scenes, less those trained on; the number of those that remain, and of those left out."""
-    if not trained or scenes.name == GENERATED:
+    if not trained or scenes.generated:
         return scenes, min(limit, scenes.count or limit), 0
     chosen = [(scene, _is_seen(scenes, scene, trained)) for scene in scenes.spread(limit)]
     kept = [scene for scene, seen in chosen if not seen]

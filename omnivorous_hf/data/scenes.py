@@ -70,6 +70,7 @@ class Scenes:
     derived: Sequence[str] = ()  # the modalities that are made up from the photo
     rig: Rig | None = None
     registered: bool = False  # by the user's word, so training does not check it
+    generated: bool = False  # drawn when read, so there are no frames to take digests of
 
     @property
     def count(self) -> int | None:

@@ -16,7 +16,6 @@ from ..data.labelled import LabelledScenes, Labels, UnlabelledScenes
 from ..data.labelling import load_labelled
 from ..data.scenes import Scenes
 from ..data.sources import Location, Source, as_sources, load_scenes
-from ..data.sources.generated.solids import NAME as GENERATED
 from ..data.views import split_modalities
 from ..heads import fitting
 from ..heads.adapting import MAX_SCENES, fit_adapters
@@ -141,7 +140,7 @@ def _pairs(
 
 def _digests(examples: LabelledScenes | UnlabelledScenes) -> set[int]:
     scenes = examples.scenes
-    rows = map(scenes.fetch, examples.numbers if scenes.name != GENERATED else ())
+    rows = map(scenes.fetch, () if scenes.generated else examples.numbers)
     return {digest for row in rows for digest in scene_digests(scenes, row, scenes.modalities)} - {0}
 
 

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from ...data.scenes import Scenes
-from ...data.sources.generated.solids import NAME as GENERATED
 from ...model.errors import InputError
 from ...model.modalities import in_table_order
 from ...model.modeling_omnivorous import OmnivorousDinov2Model
@@ -43,7 +42,7 @@ def tune_refiner(
         return (time.monotonic() - began) / seconds if seconds else 0
 
     read = _read(
-        [scenes for scenes in sources if scenes.name != GENERATED], min(2 * steps or MAX_SCENES, MAX_SCENES), random
+        [scenes for scenes in sources if not scenes.generated], min(2 * steps or MAX_SCENES, MAX_SCENES), random
     )
     scenes = list(takewhile(lambda _: spent() < READING_SHARE, read))
     if len(scenes) < MIN_SCENES:

@@ -23,7 +23,7 @@ def generated_scenes(purpose: str, wanted: Collection[str] = ()) -> Scenes:
     """Training and test scenes share no seed. A scene is drawn when its row is read."""
     modalities = [name for name in VIEWS if not wanted or name in wanted]
     rows = Dataset.from_dict({"seed": SEEDS[purpose]}).with_transform(partial(_draw_rows, modalities))
-    return Scenes(NAME, rows, modalities, purpose, registered=True)
+    return Scenes(NAME, rows, modalities, purpose, registered=True, generated=True)
 
 
 def generated_pictures(seed: int, modalities: Collection[str]) -> dict[str, Tensor]:

@@ -45,7 +45,7 @@ def synthetic_scenes(kind: Kind) -> Scenes:
     """A scene is drawn when its row is read."""
     rows = Dataset.from_dict({"seed": range(SEEDS)}).with_transform(partial(_draw_rows, kind))
     encodings = dict.fromkeys(("depth", "seg", "thermal"), "plain")
-    return Scenes(NAME, rows, list(SENSORS), "train", encodings, registered=True)
+    return Scenes(NAME, rows, list(SENSORS), "train", encodings, registered=True, generated=True)
 
 
 def _draw_rows(kind: Kind, rows: dict[str, list[int]]) -> dict[str, list[np.ndarray | None]]:
