@@ -5,19 +5,21 @@ import argparse
 import cv2
 import numpy as np
 import torch
-from tqdm import trange
+from tqdm import tqdm, trange
 
 from omnivorous_hf import read_map
 from omnivorous_hf.data.sources.generated.synthetic import generate_scene
 from omnivorous_hf.data.transforms.derived import derive_thermal
 from omnivorous_hf.matching.refiner.network import Refiner
 from omnivorous_hf.matching.refiner.storage import SHIPPED, save_refiner
-from omnivorous_hf.matching.refiner.training import BATCH, Batch, Pair, draw_batch, fit
+from omnivorous_hf.matching.refiner.training import Batch, Pair, draw_batch, fit
 from omnivorous_hf.matching.views import View
 from omnivorous_hf.model.reading import channels_first
 from omnivorous_hf.utils.devices import get_device
+from omnivorous_hf.utils.prefetching import count_processes, prefetch
 
 SIZE, RATE = 224, 4e-3
+SCENE_BYTES = 5 * 3 * SIZE**2
 SHARES = {
     ("rgb", "depth"): 0.38,
     ("rgb", "thermal"): 0.36,
@@ -75,13 +77,18 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", type=int, default=1200)
     parser.add_argument("--steps", type=int, default=4000)
-    options, random, device = parser.parse_args(), np.random.default_rng(0), get_device()
+    parser.add_argument("--batch", type=int, default=8, help="pairs of views per step")
+    options, device = parser.parse_args(), get_device()
     torch.manual_seed(0)
-    scenes, refiner = [render_scene(seed) for seed in trange(options.scenes)], Refiner().to(device)
+    rendered = prefetch(render_scene, range(options.scenes), device, processes=count_processes(device, SCENE_BYTES, 1))
+    scenes = [scene for scene in tqdm(rendered, total=options.scenes) if not isinstance(scene, str)]
 
-    def draw() -> Batch:
-        return draw_batch([draw_pair(scenes, random) for _ in range(BATCH)], random, device)
+    def draw(step: int) -> Batch:
+        random = np.random.default_rng(step)
+        return draw_batch([draw_pair(scenes, random) for _ in range(options.batch)], random)
 
-    losses = list(fit(refiner, draw, (step / options.steps for step in trange(options.steps)), RATE))
+    refiner = Refiner().to(device)
+    batches = (batch for batch in prefetch(draw, range(options.steps), device) if not isinstance(batch, str))
+    losses = list(fit(refiner, batches.__next__, (step / options.steps for step in trange(options.steps)), RATE))
     save_refiner(SHIPPED, refiner)
-    print(f"{SHIPPED}: loss {np.mean(losses[-100:]):.3f}")
+    print(f"{SHIPPED}: loss {torch.stack(losses[-100:]).mean():.3f}")
