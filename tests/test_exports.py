@@ -15,7 +15,8 @@ from omnivorous_hf.data.sources.generated.solids import generate_scene
 from omnivorous_hf.exporting.frames import read_frame
 from omnivorous_hf.exporting.graphs import patch_counts
 from omnivorous_hf.exporting.portable_ops import PortableOps
-from omnivorous_hf.exporting.runtimes import open_export
+from omnivorous_hf.exporting.runtimes import FILE_NAMES, open_export
+from omnivorous_hf.model.modalities import MODALITIES, sensor_modality
 from omnivorous_hf.model.sensors import Sensor
 from omnivorous_hf.model.sizes import resized_shape
 
@@ -94,7 +95,9 @@ def run_readme(folder):
     return subprocess.run([sys.executable, "-c", code], cwd=folder, check=True, stdout=-1, text=True).stdout
 
 
-def test_a_raw_export_keeps_16_bits_in_openvino_and_its_readme_searches_an_index(checkpoint, frames, tmp_path):
+def test_a_raw_export_keeps_16_bits_in_openvino_and_its_readme_searches_an_index(
+    checkpoint, frames, tmp_path, monkeypatch
+):
     export(checkpoint, tmp_path, "openvino", raw=True, modality="depth", size=56)
     run, encoder = open_export(tmp_path / "model.xml"), Encoder(checkpoint, size=56)
     for shape, fault in (((240, 320), "0"), ((57, 31), "nan"), ((99, 400), "inf")):
@@ -105,8 +108,18 @@ def test_a_raw_export_keeps_16_bits_in_openvino_and_its_readme_searches_an_index
 
     embed(checkpoint, frames / "test/depth", tmp_path / "index.safetensors", "depth", size=56)
     save_view(tmp_path / "depth.png", "depth", 11)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")  # OpenVINO's code for that tests for NaN in another way
     score, path = run_readme(tmp_path).split()[:2]
     assert (Path(path), float(score)) == (frames / "test/depth/0011.png", pytest.approx(1, abs=1e-3))
+
+
+@pytest.mark.parametrize(("format", "kind"), [("onnx", "sonar nan"), ("openvino", "thermal 0")])
+def test_a_runtime_fills_holes_as_the_encoder_does(tiny_model, tmp_path, monkeypatch, format, kind):
+    name, frame = kind.split()[0], stored_frame(kind, (150, 201))
+    monkeypatch.setitem(MODALITIES, "sonar", sensor_modality("sonar", SENSORS["sonar"]))
+    export(tiny_model, tmp_path, format, raw=True, modality=name, size=56)
+    [vector] = open_export(tmp_path / FILE_NAMES[format])(frame.astype("f"))[2]
+    assert vector @ Encoder(tiny_model, size=56)([frame], name)[0].numpy() / np.linalg.norm(vector) > 0.9995
 
 
 def test_a_raw_head_predicts_at_each_frames_size_and_its_readme_names_the_classes(tmp_path):

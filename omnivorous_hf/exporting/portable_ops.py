@@ -23,9 +23,18 @@ class PortableOps(TorchFunctionMode):
             return _along_both(along, args[0], kwargs["size"])
         if function is F.adaptive_max_pool2d:
             return _along_both(_cell_maxima, *args)
+        if function is Tensor.isnan:
+            return _is_nan(*args)
+        if function is Tensor.clamp and args[0].ndim == 4:  # OpenVINO would turn a picture's holes into a bound
+            return torch.where(_is_nan(args[0]), args[0], function(*args, **kwargs))
         if function is Tensor.nan_to_num and len(args) == 2:  # frames hold no infinity by now, and each test is a pass
-            return torch.where(args[0].isnan(), float(args[1]), args[0])
+            return torch.where(_is_nan(args[0]), float(args[1]), args[0])
         return function(*args, **kwargs)
+
+
+def _is_nan(values: Tensor) -> Tensor:
+    """On a CPU without AVX-512, OpenVINO's IsNaN is wrong once it is fused with its neighbours."""
+    return ~(values == values)
 
 
 def _along_both(along: Callable[[Tensor, int], Tensor], values: Tensor, size: Sequence[int]) -> Tensor:

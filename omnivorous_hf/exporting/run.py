@@ -135,13 +135,21 @@ def _describe(graph: Graph, inputs: list[Tensor]) -> dict[str, Any]:
 
 
 def _cases(graph: Graph, scenes: list[Scene]) -> list[tuple[str, list[Tensor]]]:
-    """Inputs of several shapes, each with the name of its modality."""
+    """Inputs of several shapes, each with the name of its modality. The square maps get a hole."""
     cases = []
     for scene, aspect in zip(scenes * len(CHECKED_ASPECTS), CHECKED_ASPECTS, strict=False):
         views = {name: crop_to_aspect(values, aspect) for name, values in scene.items()}
+        views |= {name: _with_hole(values) for name, values in views.items() if aspect == 1 and name != PHOTO}
         groups = [views] if graph.modalities else [{name: values} for name, values in views.items()]
         cases += [(",".join(group), graph.inputs_for(group)) for group in groups]
     return cases
+
+
+def _with_hole(values: Tensor) -> Tensor:
+    """Runtimes differ most in what they make of NaN."""
+    holed, side = values.clone(), values.shape[1] // 4
+    holed[:, side : 2 * side, side : 2 * side] = torch.nan
+    return holed
 
 
 def _quantize(graph: Graph, scenes: list[Scene]) -> float:

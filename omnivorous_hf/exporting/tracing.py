@@ -1,5 +1,6 @@
 """From a module to an ONNX file."""
 
+import inspect
 import logging
 import warnings
 from collections.abc import Callable
@@ -75,7 +76,7 @@ def save(program: Any, file: Path) -> None:
 def _shared_graph(name: str) -> Any:
     examples = (torch.empty(2, 3, 41, 45), torch.empty(2, 3, 21, 23))[: 1 if name == halve.__name__ else 2]
     axes = tuple(dict.fromkeys(range(4), Dim.DYNAMIC) for _ in examples)
-    graph = trace(SHARED[name], examples, axes, PortableOps).model.graph
+    graph = trace(inspect.unwrap(SHARED[name]), examples, axes, PortableOps).model.graph
     for node in graph:
         for value in node.outputs:
             value.shape = None  # it differs from call to call

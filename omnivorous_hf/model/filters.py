@@ -128,7 +128,7 @@ def quantiles(values: Tensor, *shares: float) -> list[Tensor]:
     """For each share, the value (batch, 1, 1, 1) below which it lies of a map's known ones; not finite if none is."""
     rows = values.flatten(1)
     last = ((~rows.isnan()).sum(1, keepdim=True) - 1).clamp(min=0)
-    places = [(share * last).round().long() for share in shares]
+    places = [(share * last.float()).round().long() for share in shares]
     if is_compiling():  # only the nearer end is sorted
         found = [
             _smallest(rows, share).gather(1, place)
