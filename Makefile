@@ -27,6 +27,8 @@ demo: $(INSTALLED)
 	$(BIN)/omnivorous ready --output $(DEMO)/ready
 	$(BIN)/omnivorous evaluate $(DEMO)/ready $(VIEWS) --shifted --output $(DEMO)/ready-report
 
+# A day: httpcore2 fails to connect where the shell's timeout is longer than a selector can wait.
+test: export HF_HUB_ETAG_TIMEOUT = 86400
 test: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
