@@ -1,4 +1,5 @@
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -103,8 +104,11 @@ def test_unfused_attention_has_the_outputs_and_gradients_of_torchs():
     assert F.cosine_similarity(*slopes, dim=0) > 0.9999
 
 
-@pytest.mark.parametrize(("format", "int8"), [("onnx", False), ("onnx", True), ("openvino", False), ("openvino", True)])
-def test_an_export_gives_the_models_outputs_for_any_batch(frames, tmp_path, format, int8):
+@pytest.mark.parametrize(
+    ("format", "int8", "vnni"), [*product(FILE_NAMES, (False, True), [True]), ("openvino", True, False)]
+)
+def test_an_export_gives_the_models_outputs_for_any_batch(frames, tmp_path, monkeypatch, format, int8, vnni):
+    monkeypatch.setattr("omnivorous_hf.exporting.run.has_vnni", lambda _: vnni)
     AutoModel.from_config(Dinov2WithRegistersConfig(**TINY, patch_size=14)).save_pretrained(tmp_path / "model")
     record = export(tmp_path / "model", tmp_path / "out", format, int8=int8, data=frames)
     assert record["int8_share"] == int8

@@ -19,6 +19,7 @@ from ..heads.storage import class_names, is_head, load_head
 from ..model.errors import InputError
 from ..model.modalities import PHOTO
 from ..model.modeling_omnivorous import load_model
+from ..model.precision import has_int8, has_vnni
 from ..model.provenance import provenance_of, warn_if_untrained
 from ..model.resizing import crop_to_aspect
 from ..model.sizes import PATCH_SIZE, checked_size
@@ -30,6 +31,7 @@ from .quantizing import quantize
 from .readme import README, render_readme
 from .runtimes import FILE_NAMES, Runner, convert_to_openvino, open_export, require_libraries
 from .samples import Scene, sample_scenes
+from .static_int8 import suit_openvino_without_vnni
 
 RECORD = "export.json"
 HEAD_CALIBRATION_SIZE = 224  # the ranges are much the same at larger sizes, which take far longer
@@ -87,6 +89,8 @@ def export(
         if source.location is None:
             logger.warning("Calibrating on generated scenes. --data with your own frames fits them better.")
         record["int8_share"] = _quantize(graph, [scene for n, scene in enumerate(scenes) if n % stride] or scenes)
+        if format == "openvino" and has_int8(cpu := torch.device("cpu")) and not has_vnni(cpu):
+            suit_openvino_without_vnni(graph)
     with folder.writing() as staging, tempfile.TemporaryDirectory(dir=staging) as scratch:
         onnx_file = (staging if format == "onnx" else Path(scratch)) / FILE_NAMES["onnx"]
         graph.write(onnx_file, like=cases[0][1])

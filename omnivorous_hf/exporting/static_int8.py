@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 from torch.ao.quantization import PerChannelMinMaxObserver
+from torch.nn import functional as F
+from torch.onnx.ops import symbolic as _node
 
 from ..model.int8 import smooth_quant
 
@@ -14,6 +16,8 @@ NEURONS_HEADROOM = 1.3
 
 class StaticInt8Linear(nn.Module):
     """Computes what the integers would give, and exports as QuantizeLinear and DequantizeLinear."""
+
+    as_convolution = False
 
     def __init__(
         self,
@@ -51,14 +55,25 @@ class StaticInt8Linear(nn.Module):
         return levels @ (self.weight * self.step * self.scale)
 
     def _as_nodes(self, inputs: Tensor) -> Tensor:
-        node = torch.onnx.ops.symbolic
-        levels = node("QuantizeLinear", (inputs, self.scale, self.zero), dtype=torch.uint8, shape=inputs.shape)
-        levels = node("DequantizeLinear", (levels, self.scale, self.zero), dtype=torch.float32, shape=inputs.shape)
-        weight = node(
-            "DequantizeLinear",
-            (self.weight, self.step, self.zeros),
-            {"axis": 1},
-            dtype=torch.float32,
-            shape=self.weight.shape,
-        )
-        return levels @ weight
+        if not self.as_convolution:
+            return self._levels(inputs) @ self._weights(self.weight, axis=1)
+        row = self._levels(inputs[:, None].permute(0, 3, 1, 2))
+        kernels = self._weights(self.weight.T[..., None, None], axis=0)
+        return F.conv2d(row, kernels).permute(0, 2, 3, 1).squeeze(1)
+
+    def _levels(self, inputs: Tensor) -> Tensor:
+        levels = _node("QuantizeLinear", (inputs, self.scale, self.zero), dtype=torch.uint8, shape=inputs.shape)
+        return _node("DequantizeLinear", (levels, self.scale, self.zero), dtype=torch.float32, shape=inputs.shape)
+
+    def _weights(self, integers: Tensor, axis: int) -> Tensor:
+        arguments = integers, self.step, self.zeros
+        return _node("DequantizeLinear", arguments, {"axis": axis}, dtype=torch.float32, shape=integers.shape)
+
+
+def suit_openvino_without_vnni(model: nn.Module) -> None:
+    """There, 8-bit products are slower than float32, and 1 x 1 convolutions twice as fast. So is the exact GELU."""
+    for layer in model.modules():
+        if isinstance(layer, StaticInt8Linear):
+            layer.as_convolution = True
+        elif isinstance(layer, nn.GELU):
+            layer.approximate = "none"
