@@ -122,6 +122,7 @@ class Recipe:
 WARM_DEFAULTS: dict[str, Any] = {
     "photo_cls_emphasis": 7.0,
     "distort_every": 4,
+    "warmup_steps": 6,
     "stages": (Stage(140, until_share=0.7, until_step=800), Stage(196, until_step=1600), Stage(224)),
 }
 
