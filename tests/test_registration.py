@@ -133,6 +133,13 @@ def test_a_rigid_rig_lists_only_the_frames_that_stray(sift, tiny_model, tmp_path
     assert min(likeness(Source(tmp_path / "data", rig=rig))) > 0.95
 
 
+@pytest.mark.parametrize(("shift", "kept"), [(0, 8), (15, 7)])
+def test_an_unmatched_frame_is_left_out_only_where_others_stray(sift, tiny_model, tmp_path, shift, kept):
+    data = write_rig(tmp_path / "data", [camera(0)] * 7 + [camera(0) + np.eye(3, k=2) * shift])
+    save(data, 2, thermal=seen(scene(50)[1] * np.uint16(99), camera(0)))
+    assert load_scenes(Source(data, rig=register(tiny_model, data, tmp_path / "rig.json"))).count == kept
+
+
 def test_a_calibrated_lens_is_undone_and_parallax_is_reported(sift, omnivorous, tiny_model, tmp_path):
     matrix, distortion = np.array([[130.0, 0, 80], [0, 130, 80], [0, 0, 1]]), np.array([-0.3, 0.1, 0, 0, 0])
     (tmp_path / "ir.json").write_text(json.dumps({"K": matrix.tolist(), "D": distortion.tolist()}))

@@ -17,7 +17,7 @@ from .views import Correspondences
 AGREEING, INLIER = 1 / 2, 1 / 4  # in patches
 BETTER = 1.25  # by this factor, edges must favour a frame's own transform
 WORTHWHILE, ROUNDS = 1.01, 3
-RIGID_SHARE, PARALLAX_SHARE = 0.6, 0.1
+RIGID_SHARE, PARALLAX_SHARE, SLIPPING_SHARE = 0.6, 0.1, 0.05
 
 type Match = tuple[Pair, Correspondences]
 
@@ -29,6 +29,7 @@ class Consensus:
     homography: np.ndarray
     sizes: tuple[Size, Size]
     is_rigid: bool = True
+    slips: bool = False  # frames stray so often that one with no sign of lining up may well be a stray too
 
     @classmethod
     def of(cls, matches: list[Match], sizes: tuple[Size, Size]) -> Self:
@@ -64,7 +65,8 @@ class Consensus:
             best = plain
         is_shared = sum(best.suits(*match) for match in matches) >= min(2, len(matches))  # one frame agrees with itself
         is_rigid = is_shared and sum(best.suits(*match) for match in matched) >= RIGID_SHARE * len(matched)
-        return replace(best, is_rigid=is_rigid)
+        slips = sum(best.is_contradicted(*match) for match in matched) > SLIPPING_SHARE * len(matched)
+        return replace(best, is_rigid=is_rigid, slips=slips)
 
     def polished(self, pairs: list[Pair]) -> Self:
         """Moved to where the edges of all frames line up best, those that could not be matched too."""
@@ -99,7 +101,8 @@ class Consensus:
     def choose(self, pair: Pair, found: Correspondences) -> np.ndarray | None:
         """The transform for one frame. A rigid rig's is more exact than a frame's own, so it needs refuting."""
         is_turned = any((a[0] > a[1]) != (b[0] > b[1]) for a, b in zip(self.sizes, pair.sizes, strict=True))
-        if self.is_rigid and not is_turned and not self.is_contradicted(pair, found):
+        is_doubtful = self.slips and found.homography is None and not self.suits(pair, found)
+        if self.is_rigid and not (is_turned or is_doubtful or self.is_contradicted(pair, found)):
             return self.stretched(pair)
         return found.homography
 

@@ -101,6 +101,8 @@ def _report(rig: Rig) -> None:
         if own := sum(frame.homography is not None for frame in rig.frames.get(name, {}).values()):
             causes = "as when the cameras are hand-held or out of step, or parallax is large"
             logger.info("%s: frames disagree, %s, so %d have a transform of their own", name, causes, own)
+        if lost := len(rig.frames.get(name, {})) - own:
+            logger.info("%s: %d frames could not be registered, and will be left out", name, lost)
         if fit.parallax:
             logger.warning(
                 "%s: the parallax is too large for a homography: parts of the frames stay over a third of a patch "
