@@ -191,7 +191,8 @@ class DatasetHub(Handler):
             return self.reply(404, X_Error_Code="EntryNotFound", X_Repo_Commit=commit)
         start, end = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-")).groups()
         part = files[name][int(start) : int(end) + 1 if end else None]
-        return self.reply(200, part, ETag=hashlib.sha1(files[name]).hexdigest(), X_Repo_Commit=commit)
+        status = 206 if "Range" in self.headers else 200
+        return self.reply(status, part, ETag=hashlib.sha1(files[name]).hexdigest(), X_Repo_Commit=commit)
 
     do_GET = do_HEAD = do_POST = answer
 
