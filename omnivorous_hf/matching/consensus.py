@@ -29,6 +29,7 @@ class Consensus:
     homography: np.ndarray
     sizes: tuple[Size, Size]
     is_rigid: bool = True
+    strays: int = 0  # of the frames that it was fitted to, those that contradict it
     slips: bool = False  # frames stray so often that one with no sign of lining up may well be a stray too
 
     @classmethod
@@ -65,8 +66,8 @@ class Consensus:
             best = plain
         is_shared = sum(best.suits(*match) for match in matches) >= min(2, len(matches))  # one frame agrees with itself
         is_rigid = is_shared and sum(best.suits(*match) for match in matched) >= RIGID_SHARE * len(matched)
-        slips = sum(best.is_contradicted(*match) for match in matched) > SLIPPING_SHARE * len(matched)
-        return replace(best, is_rigid=is_rigid, slips=slips)
+        strays = sum(best.is_contradicted(*match) for match in matched)
+        return replace(best, is_rigid=is_rigid, strays=strays, slips=strays > SLIPPING_SHARE * len(matched))
 
     def polished(self, pairs: list[Pair]) -> Self:
         """Moved to where the edges of all frames line up best, those that could not be matched too."""
@@ -107,10 +108,9 @@ class Consensus:
         return found.homography
 
     def has_strays(self, matches: list[Match], tolerated_share: float) -> bool:
-        """Whether every frame must be looked at."""
-        strays = sum(self.is_contradicted(*match) for match in matches)
+        """Whether every frame must be looked at. `matches` are those that it was fitted to."""
         has_one_shape = all(self.has_shape_of(pair) for pair, _ in matches)
-        return not (self.is_rigid and has_one_shape) or strays > tolerated_share * len(matches)
+        return not (self.is_rigid and has_one_shape) or self.strays > tolerated_share * len(matches)
 
     def fit(self, matches: list[Match], per_frame: bool) -> Fit:
         """`matches` holds the frames that could not be matched too."""
