@@ -71,7 +71,7 @@ class StaticInt8Linear(nn.Module):
 
 
 def suit_openvino_without_vnni(model: nn.Module) -> None:
-    """There, 8-bit products are slower than float32, and 1 x 1 convolutions twice as fast. So is the exact GELU."""
+    """There, 1 x 1 convolutions in 8 bits take half the time of products, and the exact GELU beats the tanh one."""
     for layer in model.modules():
         if isinstance(layer, StaticInt8Linear):
             layer.as_convolution = True
