@@ -26,6 +26,7 @@ from omnivorous_hf.training.objective import (
     symmetric_info_nce,
 )
 from omnivorous_hf.utils.distributed import DistributedContext
+from omnivorous_hf.utils.trends import trend
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
@@ -219,3 +220,12 @@ def test_photometric_changes_equal_torchvision(seed):
 def test_mixup():
     mixed = mixup(torch.zeros(2, 3, 1, 1), torch.ones(2, 3, 1, 1), torch.tensor([0.0, 0.25]))
     assert mixed[:, 0].flatten().tolist() == [0, 0.25]
+
+
+@pytest.mark.parametrize(("rows", "columns", "degree"), [(8, 8, 2), (15, 20, 4), (2, 9, 4), (7, 2, 4)])
+def test_a_trend_is_the_least_squares_polynomial(rows, columns, degree):
+    cells = torch.randn(rows * columns, 3, generator=torch.manual_seed(0))
+    y, x = np.mgrid[:rows, :columns].reshape(2, -1) / 10
+    design = np.stack([x**a * y**b for a in range(degree + 1) for b in range(degree + 1 - a)], 1)
+    expected = design @ np.linalg.lstsq(design, cells.numpy())[0]
+    np.testing.assert_allclose(trend(cells, rows, columns, degree), expected, atol=1e-4)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..utils.trends import trend
+
 SIDE = 8
 CELLS = SIDE**2
 SHIFTS, ZOOMS = range(-3, 4), (0.8, 1.0, 1.25)  # between two views of a place; the shifts are in cells
@@ -53,9 +55,7 @@ def _with_parallax(similar: Tensor) -> Tensor:
 def _pooling(rows: int, columns: int, device: torch.device) -> Tensor:
     """(cells, patches). It takes out what varies slowly across a frame, which tells the sensor and not the place."""
     means = torch.kron(*(F.adaptive_avg_pool1d(torch.eye(side), SIDE).T.contiguous() for side in (rows, columns)))
-    y, x = torch.cartesian_prod(*[torch.linspace(-1, 1, SIDE)] * 2).T
-    quadratics = torch.linalg.qr(torch.stack([x**0, x, y, x * x, x * y, y * y], 1)).Q
-    return (means - quadratics @ (quadratics.T @ means)).to(device)
+    return (means - trend(means, SIDE, SIDE, degree=2)).to(device)
 
 
 @cache

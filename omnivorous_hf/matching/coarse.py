@@ -14,16 +14,20 @@ from ..data.cameras.calibration import Size, scaling
 from ..model.int8 import Int8Linear
 from ..model.modeling_omnivorous import OmnivorousDinov2Model
 from ..model.precision import HalfLinear, to_low_precision
+from ..utils.trends import trend
 from .likelihood import Evidence
 from .refiner.network import as_batch
 from .views import View, grid_points
 
 PATCHES = 300
-DEPTHS = (2 / 3, 5 / 6)  # the last blocks match by position rather than by content
-POSITION_SHARE = 1 / 12  # of the features' directions
+DEPTHS = (1 / 2, 7 / 12, 2 / 3)  # the last blocks match by position rather than by content
+POSITION_SHARE = 1 / 6  # of the features' directions
+# A frame's slow trend pulls the fit toward laying one whole frame on the other. With none of it, dark scenes get lost.
+TREND_DEGREE, TREND_REMOVED = 4, 0.5
+TEMPERATURE, WEIGHT = 1.3, 2  # the first is in spreads of the similarities
 VOTES, BINS = 900, 33
 ZOOMS_AND_TURNS = np.outer(np.exp(np.linspace(-1, 1, 15)), np.exp(1j * np.radians(range(-40, 41, 10)))).ravel()
-SIGMAS = (1.2,) * 2 + (0.8,) * 4 + (0.55,) * 4  # in patches
+SIGMAS = (1.6,) * 2 + (1.2,) * 3 + (0.8,) * 4 + (0.55,) * 5  # in patches
 
 
 class Patches(NamedTuple):
@@ -54,7 +58,8 @@ class PatchEncoder:
         scale, patch = math.sqrt(patches / math.prod(view.size)), self.model.config.patch_size
         columns, rows = (min(max(2, round(side * scale)), int(patches / 2)) for side in view.size)
         tokens = self._tokens(view.picture(patches * patch**2)[0], (columns * patch, rows * patch))
-        features = F.normalize(tokens - tokens @ self.positions.mT @ self.positions, dim=2)
+        tokens = tokens - tokens @ self.positions.mT @ self.positions
+        features = F.normalize(tokens - TREND_REMOVED * trend(tokens, rows, columns, TREND_DEGREE), dim=2)
         return Patches(torch.cat(list(features), 1), (columns, rows), scaling(view.size, (columns, rows)))
 
     def _tokens(self, picture: np.ndarray, size: Size) -> Tensor:
@@ -71,8 +76,8 @@ class PatchEncoder:
 def guess(first: Patches, second: Patches) -> np.ndarray:
     """A homography between the files' pixels."""
     similarity = first.features @ second.features.T
-    ratios = (similarity / (similarity.std() + 1e-9)).softmax(1) * similarity.shape[1]
-    evidence = Evidence(ratios.view(-1, *second.grid[::-1]), grid_points(first.grid), np.zeros(2), weight=1)
+    ratios = (similarity / (TEMPERATURE * similarity.std() + 1e-9)).softmax(1) * similarity.shape[1]
+    evidence = Evidence(ratios.view(-1, *second.grid[::-1]), grid_points(first.grid), np.zeros(2), WEIGHT)
     return np.linalg.inv(second.to_grid) @ evidence.fit(_hough(ratios, first.grid, second.grid), SIGMAS) @ first.to_grid
 
 
