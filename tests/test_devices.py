@@ -237,3 +237,19 @@ def test_openmp_stops_spinning_only_while_threads_wait_for_cores(monkeypatch):
         assert comes_true(idle_threads=True)
         monkeypatch.setattr(openmp, "seconds_queued", lambda: {"1": 0.0})
         assert comes_true(idle_threads=False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_long"),
+    [({"max_steps": 300}, True), ({"max_steps": 20}, False), ({"max_steps": 300, "max_seconds": 5}, False)],
+)
+def test_reading_counts_toward_a_long_run_however_fast_the_device(
+    tiny_model, frames, tmp_path, monkeypatch, settings, is_long
+):
+    def load_batches(*arguments):
+        raise LookupError(arguments[-1])
+
+    monkeypatch.setattr("omnivorous_hf.training.run.estimate_seconds", lambda *_: 1)
+    monkeypatch.setattr("omnivorous_hf.training.run.load_batches", load_batches)
+    with pytest.raises(LookupError, match=str(is_long)):
+        train(frames, tmp_path, tiny_model, batch_size=64, **settings)

@@ -45,7 +45,8 @@ LAST_GOOD = "last-good"
 LOCK_SECONDS = 1
 REFINER_STEPS_PER_STEP = 5  # that take as long as one of the encoder's
 MAX_REFINER_SECONDS, MAX_REFINER_STEPS = 240, 2000  # other processes wait for it, and must not time out
-SECONDS_THAT_REPAY_PROCESSES, SECONDS_THAT_REPAY_COMPILING = 60, 600
+SECONDS_THAT_REPAY_PROCESSES, SECONDS_THAT_REPAY_COMPILING = 30, 600
+THREADS_READ_PER_SECOND = 150  # scenes, roughly; a GPU computes far more
 
 logger = logging.getLogger(__name__)
 
@@ -230,8 +231,7 @@ def _run_loop(loop: TrainingLoop, sources: list[Scenes], batch: int) -> None:
     seconds = world.exchange(seconds)[0]
     if trainer.device.type == "cuda" and seconds > SECONDS_THAT_REPAY_COMPILING:
         trainer.network.compile()
-    with (
-        deferred_signals() as signals,
-        closing(load_batches(trainer, sources, schedule, batch, seconds > SECONDS_THAT_REPAY_PROCESSES)) as batches,
-    ):
+    scenes = 0 if schedule.recipe.max_seconds else ((schedule.steps or 0) - schedule.progress.steps) * batch
+    is_long = max(seconds, scenes / world.size / THREADS_READ_PER_SECOND) > SECONDS_THAT_REPAY_PROCESSES
+    with deferred_signals() as signals, closing(load_batches(trainer, sources, schedule, batch, is_long)) as batches:
         loop.run(batches, signals)
