@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 from torch.nn import functional as F
 from transformers import AutoModel, Dinov2Config, Dinov2WithRegistersConfig
 
-from omnivorous_hf import Encoder, InputError, OmnivorousImageProcessor, export, load_scenes
+from omnivorous_hf import Encoder, InputError, OmnivorousImageProcessor, Predictor, export, load_scenes, probe
 from omnivorous_hf.data.previews import usable_pictures
 from omnivorous_hf.exporting.quantizing import quantize
 from omnivorous_hf.exporting.runtimes import FILE_NAMES, open_export
@@ -140,3 +140,14 @@ def test_a_large_jpeg_read_small_gives_nearly_the_same_picture_and_its_full_size
     picture, size = processor.quick_picture(tmp_path / "a.jpg", "rgb", None)
     assert size == (2500, 1900)
     assert 0 < (processor.standardize(picture) - processor([tmp_path / "a.jpg"]).pixel_values[0]).abs().mean() < 0.02
+
+
+@needs_int8
+def test_a_segmentation_heads_default_answers_are_not_those_of_8_bits(frames, tmp_path, monkeypatch):
+    monkeypatch.setattr("omnivorous_hf.model.precision.has_bfloat16", lambda _: False)
+    probe(REAL_MODEL, "segmentation", frames, tmp_path, size=56, max_scenes=3, epochs=1, precision="float32")
+    pictures = torch.rand(1, 1, 3, 56, 56, generator=torch.manual_seed(0))
+    default, exact, rough = (
+        Predictor(tmp_path, name).outputs(pictures, ["rgb"]) for name in ("auto", "float32", "int8")
+    )
+    assert (torch.equal(default, exact), torch.equal(rough, exact)) == (True, False)

@@ -24,7 +24,7 @@ from ..data.views import find_views, split_modalities
 from ..model.errors import InputError
 from ..model.files import ImageLike, describe
 from ..model.modalities import PHOTO
-from ..model.precision import to_low_precision
+from ..model.precision import choose_precision, to_low_precision
 from ..model.provenance import load_sensors, warn_if_untrained
 from ..utils.devices import Device, get_device, in_batches
 from ..utils.outputs import OutputFolder
@@ -60,6 +60,8 @@ class Predictor:
     def _take(self, model: Any, processor: Any, precision: str) -> None:
         self.model, self.processor, self.classes = model, processor, class_names(model)
         self.task: str = model.config.omnivorous["task"]
+        if precision == "auto" and self.task == "segmentation" and choose_precision(precision, model.device) == "int8":
+            precision = "float32"  # 8 bits change the class of up to one pixel in twenty, and save a fifth of the time
         to_low_precision(self.model.base_model.encoder, lambda pixels: self.model.base_model(pixels)[0], precision)
 
     def __call__(
