@@ -37,7 +37,7 @@ def shipped(tiny_model, frames, tmp_path, monkeypatch):
 
 def test_the_shipped_model_aligns_unseen_scenes_and_keeps_photos(omnivorous, tmp_path):
     assert omnivorous("ready", "--output", tmp_path)[0] == 0
-    metrics = evaluate(tmp_path, Source(modalities=["rgb", "depth"]), shifted=True, max_scenes=16)
+    metrics = evaluate(tmp_path, Source(modalities=["rgb", "depth"]), shifted=True, max_scenes=24)
     assert metrics["shifted_r1"] > metrics["teacher"]["patch_mean"]["r1"] + 20
     assert (metrics["teacher_name"], metrics["fidelity"]["cls"] > 0.97) == (REAL_MODEL, True)
     assert max(file.stat().st_size for file in SHIPPED.iterdir()) < 10**7

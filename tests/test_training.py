@@ -95,7 +95,7 @@ def test_accelerate_launch_is_the_same_program(tiny_model, frames, checkpoint, t
 
 def test_a_real_model_aligns_scenes_that_it_did_not_train_on(tmp_path):
     scenes = Source(modalities=["rgb", "depth"])
-    train(scenes, tmp_path, REAL_MODEL, max_steps=8, stages=[{"size": 84}], cold_start=True)
+    train(scenes, tmp_path, REAL_MODEL, max_steps=12, cold_start=True)
     metrics = evaluate(tmp_path, scenes, max_scenes=16)
     student, teacher = (metrics[model]["patch_mean"] for model in ("student", "teacher"))
     assert student["alignment"] > teacher["alignment"] + 0.05
